@@ -1,0 +1,99 @@
+"""`python -m bench`: measure engines beside their peers."""
+
+import json
+from itertools import product
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from bench.systems import PEERS, Case, Spec, best_device
+from runtime import console
+from runtime.architecture import Precision
+from runtime.bundle import TOKENIZER, Bundle, default_path
+from runtime.corpus import read_frames
+from runtime.engines.choice import ENGINES
+from runtime.errors import InputError, ParityError
+from runtime.search import Search
+from runtime.tokenizer import load_tokenizer
+
+SAMPLES = Path(__file__).parent / "samples.txt"
+MAX_BATCH = 1 << 20
+
+BundleOption = Annotated[Path | None, typer.Option(help="By default bundles/deepsc, which is exported if missing.")]
+DataOption = Annotated[Path, typer.Option(help="A text file or a test_data.pkl.", show_default="200 sample sentences")]
+
+app = console.application()
+
+
+def _workload(path: Path | None, data: Path) -> tuple[Bundle, np.ndarray]:
+    data.stat()
+    if path is None and not (path := default_path("deepsc")).exists():
+        from export.build import export_bundle
+        from export.sources import shipped_source
+
+        export_bundle(shipped_source(), path, report=console.note)
+    bundle = Bundle(path)
+    tokenizer = load_tokenizer(bundle.manifest.tokenizer, bundle.file(TOKENIZER).read_text("utf-8"))
+    return bundle, read_frames(data, bundle.manifest.architecture, tokenizer)
+
+
+def _require(kind: str, given: list[str] | None, *known: str) -> None:
+    for name in given or []:
+        if name not in known:
+            raise InputError(f"There is no {kind} {name!r}. Choose from {', '.join(known)}.")
+
+
+@app.callback(invoke_without_command=True)
+def benchmark(
+    context: typer.Context,
+    bundle: BundleOption = None,
+    data: DataOption = SAMPLES,
+    engine: Annotated[list[str] | None, typer.Option(help="By default all that can run.")] = None,
+    precision: Annotated[Precision | None, typer.Option(help="By default all that the bundle has.")] = None,
+    peer: Annotated[list[str] | None, typer.Option(help="eager, compiled, ctranslate2 or none; by default all that can run.")] = None,
+    channel: Annotated[list[str] | None, typer.Option(help="awgn (the default), rayleigh, rician or none.")] = None,
+    snr: Annotated[list[float] | None, typer.Option(help="Es/N0 in dB; by default 12.")] = None,
+    beam: Annotated[list[int] | None, typer.Option(help="By default 1, which is greedy.")] = None,
+    frames: Annotated[list[str] | None, typer.Option(help="all (the default), or the short or long third.")] = None,
+    batch: Annotated[list[int] | None, typer.Option(min=1, max=MAX_BATCH, help="By default 1, 8, 64, 1024 and, on a GPU, 8192.")] = None,
+    seconds: Annotated[float, typer.Option(help="How long to time each cell.")] = 1.0,
+    json_file: Annotated[Path | None, typer.Option("--json", dir_okay=False, help="Also write the results here.")] = None,
+) -> None:
+    """Measure latency, throughput, memory and parity. Options that take a name or a number may be repeated."""
+    if context.invoked_subcommand:
+        return
+    _require("engine", engine, "auto", *ENGINES, "torch")
+    _require("peer", peer, *PEERS, "none")
+    _require("choice of frames", frames, "all", "short", "long")
+    if not 0 < seconds <= 3600:
+        raise InputError("--seconds must be above 0 and at most 3600.")
+    if json_file and not json_file.absolute().parent.is_dir():
+        raise InputError(f"There is no folder {json_file.parent} for --json.")
+    cases = list(dict.fromkeys(map(Case._make, product(channel or ["awgn"], snr or [12.0], beam or [1], frames or ["all"]))))
+    for case in cases:
+        case.medium(), Search(case.beam)
+    opened, tokens = _workload(bundle, data)
+    specs = [
+        Spec(name, kind)
+        for name in engine or [*ENGINES, "torch"]
+        for kind in (list(opened.manifest.graphs) if name == "onnx" and not precision else []) or [precision]
+    ]
+    from bench.report import add_ratios, print_report
+    from bench.run import run_benchmark
+
+    sizes = batch or [1, 8, 64, 1024, *([8192] if best_device() == "cuda" else [])]
+    peers = None if peer is None else [name for name in peer if name != "none"]
+    results = run_benchmark(opened.path, tokens, specs, bool(engine), peers, cases, sizes, seconds)
+    add_ratios(results)
+    print_report(results)
+    if json_file:
+        json_file.write_text(json.dumps(results, indent=2) + "\n")
+    parities = [(row["name"], row["parity"]) for case in results["cases"] for row in case["systems"]]
+    if failed := {name for name, parity in parities if parity and not parity["passed"]}:
+        raise ParityError(f"Parity with torch failed for {', '.join(sorted(failed))}.")
+
+
+if __name__ == "__main__":
+    console.run(app)

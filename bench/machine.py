@@ -1,0 +1,27 @@
+"""The hardware and the versions that a measurement belongs to."""
+
+import platform
+import re
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import torch
+
+from runtime.engines.onnx import available_cores
+
+_PACKAGES = ("semlink", "torch", "triton", "onnxruntime", "numpy", "ctranslate2")
+
+
+def describe_machine() -> dict[str, str]:
+    processor = platform.processor() or platform.machine()
+    with suppress(OSError, IndexError):
+        processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    facts = {"cpu": f"{processor}, {available_cores()} cores"}
+    if torch.cuda.is_available():
+        facts["gpu"] = f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}"
+    facts["python"] = f"{platform.python_version()} on {platform.system()}"
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            facts[package] = version(package)
+    return facts

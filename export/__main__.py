@@ -1,0 +1,62 @@
+"""`python -m export`: write a bundle with checked ONNX graphs."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal, cast
+
+import typer
+
+from runtime import console
+from runtime.architecture import Precision
+from runtime.bundle import default_path
+from runtime.corpus import read_frames
+from runtime.engines.choice import PRECISIONS
+from runtime.errors import InputError
+from runtime.tokenizer import load_tokenizer
+
+PrecisionName = StrEnum("PrecisionName", PRECISIONS)  # type: ignore[misc]
+
+app = console.application()
+
+
+@app.command()
+def export(
+    model: Annotated[Literal["deepsc"], typer.Argument(help="With no other option, the shipped model.")],
+    bundle: Annotated[Path | None, typer.Option(help="A bundle to export again.")] = None,
+    checkpoint: Annotated[Path | None, typer.Option(help="A .pth or .safetensors file, or a folder of them.")] = None,
+    vocab: Annotated[Path | None, typer.Option(help="The checkpoint's vocab.json.")] = None,
+    heads: Annotated[int | None, typer.Option(help="The checkpoint's attention heads; by default 8.")] = None,
+    out: Annotated[Path | None, typer.Option(help="By default --bundle itself, or else bundles/MODEL.")] = None,
+    precision: Annotated[list[PrecisionName] | None, typer.Option(help="By default fp32. May be repeated.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Typical text, or a .pkl, to fit the guess head to.")] = None,
+    guess: Annotated[bool, typer.Option(help="Try a guess head, which speeds up small batches.")] = True,
+) -> None:
+    """Export a model, check it against PyTorch, and print where the bundle is."""
+    if bundle and checkpoint:
+        raise InputError("Give either --bundle or --checkpoint, not both.")
+    if bool(checkpoint) != bool(vocab) or (heads is not None and not checkpoint):
+        raise InputError("--checkpoint needs --vocab, and --vocab and --heads need --checkpoint.")
+    # PyTorch takes seconds to import, which --help and the mistakes above need not wait for.
+    from export import sources
+    from export.build import export_bundle
+    from export.checkpoint import find_checkpoint
+
+    if checkpoint and vocab:
+        file = find_checkpoint(checkpoint)
+        source = sources.checkpoint_source(file, vocab, sources.DEFAULT_HEADS if heads is None else heads)
+        console.note(f"Read {file}.")
+        if heads is None:
+            console.note(f"A checkpoint does not record its heads: assuming {sources.DEFAULT_HEADS}. Set --heads if not.")
+    else:
+        source = sources.bundle_source(bundle) if bundle else sources.shipped_source()
+    frames = read_frames(data, source.model.config, load_tokenizer(source.tokenizer, source.definition)) if data else None
+    precisions = [cast(Precision, name.value) for name in precision or []]
+    destination = out or bundle or default_path(model)
+    if bundle and destination.resolve() == bundle.resolve():
+        precisions += source.precisions  # exporting in place takes no graphs away
+    export_bundle(source, destination, precisions, frames, guess, console.note)
+    print(console.printable(str(destination)))
+
+
+if __name__ == "__main__":
+    console.run(app)

@@ -1,0 +1,73 @@
+"""fp32 graphs to int8 ones for ONNX Runtime on a CPU.
+
+Each large product gets 8-bit inputs at a fixed scale, so that a frame's result does not depend on
+its batch, and weights with a scale for each output. Everything else stays fp32.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+# Processors without VNNI add pairs of 8-bit products in 16 bits, which full-range weights overflow.
+_WEIGHT_LIMIT = 63
+_SMALLEST_SIDE = 32  # the products next to the channel cost little, and carry the signal itself
+
+
+def _ranges(model: onnx.ModelProto, names: list[str], feeds: Iterable[Mapping[str, np.ndarray]]) -> np.ndarray:
+    """The least and the greatest value of each named tensor, with 0 between them."""
+    probe = onnx.ModelProto()
+    probe.CopyFrom(model)
+    known = {output.name for output in probe.graph.output}
+    probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names if name not in known)
+    session = onnxruntime.InferenceSession(probe.SerializeToString(), providers=["CPUExecutionProvider"])
+    seen = np.array([[(x.min(initial=0), x.max(initial=0)) for x in session.run(names, feed)] for feed in feeds])
+    return np.stack([seen[:, :, 0].min(0), seen[:, :, 1].max(0)], 1)
+
+
+def to_int8(model: onnx.ModelProto, feeds: Iterable[Mapping[str, np.ndarray]]) -> onnx.ModelProto:
+    """`model` in int8, with input scales measured on `feeds`."""
+    graph = model.graph
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    products = {
+        node.output[0]: node.input[0]
+        for node in graph.node
+        if node.op_type == "Gemm" and node.input[1] in constants and min(constants[node.input[1]].dims) >= _SMALLEST_SIDE
+    }
+    if not products:
+        return model
+    sources = list(dict.fromkeys(products.values()))
+    ranges = dict(zip(sources, _ranges(model, sources, feeds), strict=True))
+    # Rows that are picked out of a tensor may be few or none while measuring, so they take its range.
+    picked = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Gather"}
+
+    def constant(name: str, value: np.ndarray) -> str:
+        constants[name] = numpy_helper.from_array(value, name)
+        return name
+
+    nodes = []
+    for node in graph.node:
+        result = node.output[0]
+        if result not in products:
+            nodes.append(node)
+            continue
+        x, weight, *bias = node.input
+        low, high = ranges.get(picked.get(x, x), ranges[x])
+        step = max(high - low, 1e-12) / 255
+        step_name = constant(f"{result}.input_step", np.array(step, np.float32))
+        zero_name = constant(f"{result}.input_zero", np.array(round(-low / step), np.uint8))
+        matrix = numpy_helper.to_array(constants[weight]).T  # a linear layer's Gemm has transB set
+        steps = np.maximum(np.abs(matrix).max(0), 1e-12) / _WEIGHT_LIMIT
+        matrix_name = constant(f"{result}.weight", np.rint(matrix / steps).astype(np.int8))
+        steps_name = constant(f"{result}.weight_steps", steps.astype(np.float32))
+        inputs = [f"{result}.input", matrix_name, step_name, steps_name, zero_name, "", *bias]
+        nodes.append(helper.make_node("QuantizeLinear", [x, step_name, zero_name], [inputs[0]]))
+        nodes.append(helper.make_node("MatMulIntegerToFloat", inputs, [result], domain="com.microsoft"))
+
+    used = {name for node in nodes for name in node.input}
+    kept = [tensor for name, tensor in constants.items() if name in used]
+    quantized = helper.make_graph(nodes, graph.name, graph.input, graph.output, kept)
+    opsets = [*model.opset_import, helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(quantized, opset_imports=opsets, ir_version=model.ir_version)

@@ -1,0 +1,88 @@
+"""Putting a finished bundle in place, so that no failure or other export can lose anything."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock
+
+from runtime.bundle import MANIFEST, Manifest, read_manifest
+from runtime.errors import BundleError
+
+# Provenance keys: the shipped model's `source`, and a hash of the model's own weights and tokenizer.
+SHIPPED = "shipped model"
+IDENTITY = "identity"
+
+
+class Draft:
+    """A bundle being written beside its destination."""
+
+    def __init__(self, folder: Path, destination: Path) -> None:
+        self.folder, self.destination = folder, destination
+        self._hashes: dict[str, str] = {}
+
+    def write(self, name: str, content: bytes) -> Path:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        self._hashes[name] = hashlib.sha256(content).hexdigest()
+        return path
+
+    def seal(self, manifest: Manifest) -> None:
+        """Write the manifest, with the hash of each file."""
+        self._manifest = manifest.model_copy(update={"files": dict(self._hashes)})
+        self.write(MANIFEST, self._manifest.model_dump_json(indent=2).encode() + b"\n")
+
+    def install(self) -> Path | None:
+        """Move into place. Whatever was there and cannot be made again is kept, at the returned path."""
+        target = self.destination
+        with FileLock(target.with_name(f".{target.name}.lock")):
+            if not (target.exists() and any(target.iterdir())):
+                self.folder.replace(target)
+                return None
+            expendable = self._supersedes(target)
+            names = (target.with_name(f"{target.name}.old-{n}") for n in count(1))
+            aside = target.replace(next(name for name in names if not name.exists()))
+            self.folder.replace(target)
+            if not expendable:
+                return aside
+            shutil.rmtree(aside)
+            return None
+
+    def _supersedes(self, path: Path) -> bool:
+        """Whether `path` holds just this model or the shipped one, and no file of the user's."""
+        try:
+            old = read_manifest(path)
+        except BundleError:
+            return False
+        same = old.provenance.get(IDENTITY) == self._manifest.provenance[IDENTITY]
+        held = {file.relative_to(path).as_posix() for file in path.rglob("*") if not file.is_dir()}
+        return (same or old.provenance.get("source") == SHIPPED) and held <= {MANIFEST, *old.files}
+
+
+def require_destination(path: Path) -> None:
+    """Refuse a path that holds something other than a bundle."""
+    if path.is_file() or (path.exists() and any(path.iterdir()) and not _looks_like_bundle(path)):
+        raise BundleError(f"{path} exists and is not a bundle. Give --out a new or empty folder.")
+
+
+def _looks_like_bundle(path: Path) -> bool:
+    return (path / MANIFEST).exists() and any(path.glob("*.safetensors"))
+
+
+@contextmanager
+def draft_bundle(destination: Path) -> Iterator[Draft]:
+    """A draft that is removed unless it is installed."""
+    require_destination(destination)
+    destination = destination.resolve()
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{destination.name}.draft-", dir=destination.parent) as scratch:
+        yield Draft(Path(scratch) / "bundle", destination)

@@ -1,0 +1,107 @@
+"""DeepSC: text sent as learned symbols (Xie, Qin, Li and Juang, 2021)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from reference.transformer import Entries, FeedForward, Transformer, additive_mask, prefix_mask
+from runtime.architecture import GUESS_WINDOW, PAD, PEAK_VALUE, DeepSCConfig
+
+_UNIT_POWER = 2**0.5  # the network works at unit power for each real number
+
+
+class ChannelDecoder(nn.Module):
+    """From a token's received values to the vector that the semantic decoder attends to."""
+
+    def __init__(self, config: DeepSCConfig) -> None:
+        super().__init__()
+        width = config.layer.width
+        self.widen = nn.Linear(2 * config.symbols_per_token, width)
+        self.inner = FeedForward(width, config.channel_decoder_width, width)
+        self.norm = nn.LayerNorm(width, config.layer.norm_epsilon)
+
+    def forward(self, values: Tensor) -> Tensor:
+        x = self.widen(values)
+        return self.norm(x + self.inner(x.relu()))
+
+
+class GuessHead(nn.Module):
+    """Guesses the decoder's last hidden state for each token, to be verified by the decoder itself."""
+
+    def __init__(self, config: DeepSCConfig, hidden: int) -> None:
+        super().__init__()
+        self.window = nn.Linear(GUESS_WINDOW * 2 * config.symbols_per_token, config.layer.width)
+        self.inner = FeedForward(config.layer.width, hidden, config.layer.width)
+
+    @staticmethod
+    def windows(symbols: Tensor) -> Tensor:
+        """The values around each token, `[batch * length, GUESS_WINDOW * values]`."""
+        values = symbols.clamp(-PEAK_VALUE, PEAK_VALUE) * _UNIT_POWER
+        padded = functional.pad(values, (0, 0, GUESS_WINDOW // 2, GUESS_WINDOW // 2))
+        around = torch.arange(symbols.shape[1])[:, None] + torch.arange(GUESS_WINDOW)
+        return padded[:, around.to(symbols.device)].reshape(-1, GUESS_WINDOW * symbols.shape[2])
+
+    def forward(self, memory: Tensor, windows: Tensor) -> Tensor:
+        x = memory + self.window(windows.to(memory.dtype))
+        return x + self.inner(x)
+
+
+class DeepSC(nn.Module):
+    """The transmitter and the receiver.
+
+    Symbols are real here: `[batch, length, 2 * symbols_per_token]`, I and Q side by side, with a
+    mean energy of 1 for each complex symbol of a frame.
+    """
+
+    def __init__(self, config: DeepSCConfig, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.config = config
+        layer, words, positions = config.layer, config.vocabulary, config.max_tokens
+        self.encoder = Transformer(layer, config.encoder_layers, words, positions, dropout=dropout)
+        self.channel_encoder = FeedForward(
+            layer.width, config.channel_encoder_width, 2 * config.symbols_per_token
+        )
+        self.channel_decoder = ChannelDecoder(config)
+        self.decoder = Transformer(layer, config.decoder_layers, words, positions, True, dropout)
+        self.output = nn.Linear(layer.width, words)
+        self.guess: GuessHead | None = None
+        for parameter in self.parameters():
+            if parameter.dim() > 1:
+                nn.init.xavier_uniform_(parameter)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.output.weight.dtype
+
+    def transmit(self, tokens: Tensor) -> Tensor:
+        """fp32 symbols for `tokens[batch, length]`, zero on padding."""
+        batch, length = tokens.shape
+        sent = tokens != PAD
+        positions = torch.arange(length, device=tokens.device)
+        x = self.encoder(tokens, positions, additive_mask(sent[:, None], self.dtype))
+        weight = sent[:, :, None].float()
+        values = self.channel_encoder(x).float().reshape(batch, length, -1) * weight
+        symbols = weight.sum((1, 2), keepdim=True) * self.config.symbols_per_token
+        energy = (values * values).sum((1, 2), keepdim=True) / symbols
+        return values / energy.clamp_min(1e-30).sqrt()
+
+    def memory(self, symbols: Tensor) -> Tensor:
+        """The channel decoder's output, `[batch * length, width]`."""
+        values = symbols.reshape(-1, 2 * self.config.symbols_per_token)
+        values = values * (PEAK_VALUE / values.abs().amax(1, keepdim=True).clamp_min(PEAK_VALUE))
+        return self.channel_decoder((values * _UNIT_POWER).to(self.dtype))
+
+    def hidden(self, tokens: Tensor, memory: Sequence[Entries], lengths: Tensor) -> Tensor:
+        """The decoder's last states behind each of `tokens[batch, length]`, with no cache."""
+        batch, length = tokens.shape
+        positions = torch.arange(length, device=tokens.device)
+        causal = additive_mask((positions <= positions[:, None]).expand(batch, -1, -1), self.dtype)
+        memory_mask = prefix_mask(lengths, memory[0].keys.shape[2], self.dtype)
+        return self.decoder(tokens, positions, causal, memory, memory_mask)
+
+    def forward(self, symbols: Tensor, lengths: Tensor, tokens: Tensor) -> Tensor:
+        """Logits `[batch, length, vocabulary]` behind `tokens`, for frames of `lengths` tokens."""
+        memory = self.decoder.memory_entries(self.memory(symbols), len(symbols))
+        return self.output(self.hidden(tokens, memory, lengths)).unflatten(0, tokens.shape)

@@ -1,0 +1,53 @@
+"""The `torch` engine, which every other engine is compared with."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from os import PathLike
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from reference.deepsc_stages import deepsc_stages
+from reference.stages import Stage
+from reference.storage import load_model
+from runtime.architecture import Precision
+from runtime.arrays import Array
+from runtime.bundle import Bundle
+from runtime.engines.base import UPDATED
+from runtime.errors import EngineUnavailableError
+
+DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "fp16": torch.float16}
+
+
+class TorchEngine:
+    """Eager PyTorch, stepping with a cache and scoring every word: `Link.load(path, TorchEngine.load(path))`."""
+
+    name = "torch"
+    workers = 1
+    pass_overhead = 0
+
+    def __init__(self, stages: Mapping[str, Stage], precision: Precision = "fp32", device: str = "cpu") -> None:
+        self.stages, self.precision, self.device = stages, precision, device
+        self.batch_tokens = 65536 if device.startswith("cuda") else 4096
+        self.worker = self
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], precision: Precision = "fp32", device: str = "cpu") -> Self:
+        if precision not in DTYPES:
+            raise EngineUnavailableError(f"The torch engine computes in fp32 or fp16, not in {precision}.")
+        if device.startswith("cuda") and not torch.cuda.is_available():
+            raise EngineUnavailableError("PyTorch sees no GPU. It needs an NVIDIA GPU and a CUDA build of PyTorch.")
+        model = load_model(Bundle(path, graphs=False)).to(device, DTYPES[precision])
+        return cls(deepsc_stages(model), precision, device)
+
+    def asarray(self, array: Array) -> Tensor:
+        return array.detach().to(self.device) if isinstance(array, Tensor) else torch.tensor(array, device=self.device)
+
+    def run(self, stage: str, **inputs: Tensor) -> Sequence[Tensor]:
+        function, _, names = self.stages[stage]
+        with torch.no_grad():
+            return [out for name, out in zip(names, function(**inputs), strict=True) if not name.startswith(UPDATED)]
+
+    def bind(self, stage: str, **fixed: Tensor) -> Callable[..., Sequence[Tensor]]:
+        return partial(self.run, stage, **fixed)

@@ -1,0 +1,20 @@
+"""Stages: the named functions from tensors to tensors that a model gives to export and the engines."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Stage(NamedTuple):
+    """An output named `next_x` is input `x`, which the function has updated in place.
+
+    Attributes:
+        function: Takes its inputs by name and returns its outputs in order.
+        inputs: Each input's axes: a name where the size may vary, and else the size.
+        outputs: The outputs' names.
+    """
+
+    function: Callable[..., tuple[Tensor, ...]]
+    inputs: dict[str, tuple[str | int, ...]]
+    outputs: tuple[str, ...]

@@ -1,0 +1,98 @@
+"""Reading a bundle: a folder with a manifest, weights, a tokenizer, golden outputs and graphs."""
+
+import hashlib
+import json
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+import safetensors.numpy
+from pydantic import StringConstraints, ValidationError
+
+from runtime.architecture import DeepSCConfig, Frozen, Precision, Shortcuts
+from runtime.errors import BundleError, explain
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+WEIGHTS = "weights.safetensors"
+TOKENIZER = "tokenizer.json"
+GOLDEN = "golden.safetensors"
+
+# Relative, and with no way out of the folder.
+FileName = Annotated[str, StringConstraints(pattern=r"^([\w-]+/)*[\w-][\w.-]*$")]
+
+
+class Manifest(Frozen):
+    """`graphs` lists the stages for each precision, and `files` the SHA-256 of every other file."""
+
+    format: int = FORMAT
+    architecture: DeepSCConfig
+    shortcuts: Shortcuts = Shortcuts()
+    tokenizer: Literal["bpe", "words"] | None = None
+    graphs: dict[Precision, list[str]] = {}
+    provenance: dict[str, str] = {}
+    files: dict[FileName, str] = {}
+
+
+def graph_file(precision: Precision, stage: str) -> str:
+    return f"onnx/{precision}/{stage}.onnx"
+
+
+def default_path(model: str) -> Path:
+    return Path("bundles") / model
+
+
+def read_manifest(path: Path) -> Manifest:
+    file = path / MANIFEST
+    if not file.is_file():
+        raise BundleError(f"There is no bundle at {path}. Write one with: python -m export deepsc --out {path}")
+    try:
+        content = json.loads(file.read_bytes())
+        if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
+            raise BundleError(
+                f"{path} has bundle format {content['format']!r}, and this semlink reads {FORMAT}. Upgrade semlink."
+            )
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        raise BundleError(f"{file} is damaged ({explain(error)}). Export the model again.") from None
+    except (ValueError, RecursionError):
+        raise BundleError(f"{file} is damaged: it is not JSON. Export the model again.") from None
+
+
+class Bundle:
+    """A bundle whose files all match their hashes.
+
+    With `graphs=False` the graphs are not checked, since `export` can rebuild them.
+    """
+
+    def __init__(self, path: str | PathLike[str], graphs: bool = True) -> None:
+        self.path = Path(path).absolute()
+        self.manifest = read_manifest(Path(path))
+        self._stamps: dict[str, tuple[int, ...]] = {}
+        for name in self.manifest.files:
+            if graphs or not name.startswith("onnx/"):
+                self.file(name)
+
+    def file(self, name: str) -> Path:
+        """The path of a file. It is hashed again only if it has changed since the last time."""
+        path = self.path / name
+        if name not in self.manifest.files or not path.is_file():
+            raise self._damaged(name, "is missing")
+        status = path.stat()
+        stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
+        if self._stamps.get(name) != stamp:
+            with path.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != self.manifest.files[name]:
+                    raise self._damaged(name, "is truncated or changed")
+            self._stamps[name] = stamp
+        return path
+
+    def tensors(self, name: str) -> dict[str, np.ndarray]:
+        return safetensors.numpy.load_file(self.file(name))
+
+    def _damaged(self, name: str, fault: str) -> BundleError:
+        remedy = "Copy the bundle or export the model again."
+        if name.startswith("onnx/"):
+            remedy = f"Rebuild it with: python -m export {self.manifest.architecture.model} --bundle {self.path}"
+        return BundleError(f"The bundle at {self.path} is damaged: {name} {fault}. {remedy}")

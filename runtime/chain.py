@@ -1,0 +1,37 @@
+"""What a `Link` asks of an engine: the transmitter, the receiver, and both with a channel between."""
+
+from abc import ABC, abstractmethod
+
+from runtime.architecture import DeepSCConfig, Precision
+from runtime.arrays import Array
+from runtime.channels import AnyChannel
+from runtime.search import Search
+
+
+class Chain(ABC):
+    """Works on checked input, with no empty frame except in `send`. Results come in the input's library and device.
+
+    Tokens are int32 `[frames, length]`. Values are float32 `[frames, length, 2 * symbols_per_token]`,
+    zero past each frame's length, which is counted in tokens here.
+    """
+
+    name: str
+    precision: Precision
+    device: str
+    config: DeepSCConfig
+
+    @abstractmethod
+    def transmit(self, tokens: Array) -> Array:
+        """The values for `tokens`."""
+
+    @abstractmethod
+    def receive(self, values: Array, lengths: Array, search: Search) -> Array:
+        """The tokens `[frames, max_tokens]` in `values`."""
+
+    def send(self, tokens: Array, channel: AnyChannel | None, search: Search) -> Array | None:
+        """The tokens received over `channel` in one fused run, or `None` where the engine has none."""
+        return None
+
+    def routes(self) -> tuple[int, ...]:
+        """Batch sizes that between them take every path through the engine."""
+        return (1,)

@@ -1,0 +1,1 @@
+"""Engines that run a model's stages, and the choice among engines."""

@@ -1,0 +1,40 @@
+"""What a model asks of an engine that runs its stages."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from runtime.architecture import Precision
+from runtime.arrays import Array
+
+# An output called `next_x` is input `x` after the stage has updated it. Engines update in place.
+UPDATED = "next_"
+
+
+class StageEngine(Protocol):
+    """Runs a model's stages: named functions from arrays to arrays.
+
+    Attributes:
+        workers: How many batches are worth running at once, each on a thread of its own.
+        batch_tokens: How many tokens are worth putting in one batch.
+        pass_overhead: The fixed cost of a decoder pass, in tokens. At 0 the search makes no guesses.
+    """
+
+    name: str
+    precision: Precision
+    device: str
+    workers: int
+    batch_tokens: int
+    pass_overhead: int
+
+    @property
+    def worker(self) -> "StageEngine":
+        """This engine as one of several threads should use it."""
+
+    def asarray(self, array: Array) -> Array:
+        """`array` in the library and on the device that this engine computes with."""
+
+    def run(self, stage: str, **inputs: Array) -> Sequence[Array]:
+        """The outputs of a stage that updates no input."""
+
+    def bind(self, stage: str, **fixed: Array) -> Callable[..., Sequence[Array]]:
+        """The stage as a function of its other inputs. It returns the outputs that update none."""

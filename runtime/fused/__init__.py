@@ -1,0 +1,1 @@
+"""The `fused` engine: the whole link as Triton kernels under CUDA graphs."""

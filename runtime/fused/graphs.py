@@ -1,0 +1,105 @@
+"""CUDA graphs of kernel launches, and their stand-in for Triton's interpreter."""
+
+from collections.abc import Callable, Hashable
+from typing import Protocol, TypeVar
+
+import torch
+
+from runtime.errors import EngineUnavailableError, InputError
+from runtime.fused.support import interpreted
+
+T = TypeVar("T")
+
+
+class Event(Protocol):
+    def synchronize(self) -> None: ...
+
+
+def open_device(name: str | None) -> torch.device:
+    if interpreted():
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise EngineUnavailableError("PyTorch sees no GPU. It needs an NVIDIA GPU and a CUDA build of PyTorch.")
+    try:
+        index = torch.device(name or "cuda").index
+    except RuntimeError:
+        raise InputError(f"device must be cpu, cuda or cuda:N, not {name!r}.") from None
+    device = torch.device("cuda", torch.cuda.current_device() if index is None else index)
+    if device.index >= torch.cuda.device_count():
+        raise EngineUnavailableError(f"there is no {device}; PyTorch sees {torch.cuda.device_count()} GPUs.")
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        raise EngineUnavailableError(f"{torch.cuda.get_device_name(device)} is older than compute capability 8.0.")
+    return device
+
+
+class Graphs:
+    """Replays work by its key, on the caller's stream."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.can_overlap = torch.cuda.get_device_capability(device) >= (9, 0)
+        self._device = device
+        self._graphs: dict[Hashable, torch.cuda.CUDAGraph] = {}
+        self._stream = torch.accelerator.current_stream(device.index)
+        self._events = torch.Event(device), torch.Event(device)
+
+    def on_device(self, work: Callable[..., T], *arguments: object) -> T:
+        """Call `work` with this GPU current, after whatever an earlier call left on another stream."""
+        if torch.accelerator.current_device_index() != self._device.index:
+            with torch.cuda.device(self._device):
+                return self.on_device(work, *arguments)
+        stream = torch.accelerator.current_stream()
+        if stream != self._stream:
+            self.finish()
+            self._stream = stream
+        return work(*arguments)
+
+    def run(self, key: Hashable, work: Callable[[], None]) -> Event:
+        """Queue `work`. The event marks its end until the next call but one."""
+        if graph := self._graphs.get(key):
+            graph.replay()
+        else:
+            work()  # compiles what it must; the capture below runs nothing
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    work()
+                finally:
+                    graph.capture_end()
+            self._graphs[key] = graph
+        self._events = self._events[::-1]
+        self._events[0].record(self._stream)
+        return self._events[0]
+
+    def finish(self) -> None:
+        self._stream.synchronize()
+
+    def clear(self) -> None:
+        self.finish()
+        self._graphs.clear()
+
+
+class InterpretedGraphs:
+    """Runs work only when it is waited for, since the interpreter gains nothing by running ahead."""
+
+    can_overlap = False
+
+    def __init__(self) -> None:
+        self._queue: list[Callable[[], None]] = []
+
+    def on_device(self, work: Callable[..., T], *arguments: object) -> T:
+        self.clear()
+        return work(*arguments)
+
+    def run(self, key: Hashable, work: Callable[[], None]) -> Event:
+        self._queue.append(work)
+        return self
+
+    def synchronize(self) -> None:
+        self._queue.pop(0)()
+
+    def finish(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._queue.clear()

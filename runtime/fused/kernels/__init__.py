@@ -1,0 +1,1 @@
+"""The Triton kernels. `docs/fused.md` describes the data that they share."""

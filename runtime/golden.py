@@ -1,0 +1,61 @@
+"""The check that an engine passes before it may run: a few frames that PyTorch has decoded."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from runtime.architecture import PAD, Precision
+from runtime.chain import Chain
+from runtime.errors import ParityError
+from runtime.search import Search
+
+
+class Tolerance(NamedTuple):
+    """How far an engine may be from fp32 PyTorch.
+
+    `logit` is the parity rule: where an engine first picks another token, that token's fp32 logit
+    is at most this far below the best. `tensor` bounds an error relative to the tensor's peak.
+    """
+
+    logit: float
+    tensor: float
+
+
+TOLERANCES: dict[Precision, Tolerance] = {
+    "fp32": Tolerance(logit=0.001, tensor=1e-4),
+    "fp16": Tolerance(logit=0.05, tensor=0.02),
+    "int8": Tolerance(logit=2.0, tensor=0.2),
+}
+
+
+class Golden(NamedTuple):
+    """`tokens` give `sent`, and `received` gives `decoded`. `margin` is each token's lead in logits."""
+
+    tokens: np.ndarray
+    sent: np.ndarray
+    received: np.ndarray
+    decoded: np.ndarray
+    margin: np.ndarray
+
+
+def tensor_error(found: np.ndarray, expected: np.ndarray) -> float:
+    """The largest difference, as a share of the largest expected value. NaN counts as infinite."""
+    error = np.abs(found.astype(expected.dtype) - expected).max() / max(np.abs(expected).max(), 1e-30)
+    return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))
+
+
+def check(chain: Chain, golden: Golden) -> None:
+    """Raise `ParityError` unless every route through `chain` reproduces `golden`."""
+    tolerance = TOLERANCES[chain.precision]
+    for batch in chain.routes():
+        rows = np.arange(max(batch, len(golden.tokens))) % len(golden.tokens)
+        tokens, sent, received, decoded, margin = (x[rows] for x in golden)
+        error = tensor_error(chain.transmit(tokens), sent)
+        differs = chain.receive(received, (tokens != PAD).sum(1, dtype=np.int32), Search()) != decoded
+        first = differs & (differs.cumsum(1) == 1)
+        if error > tolerance.tensor or (margin[first] > tolerance.logit).any():
+            raise ParityError(
+                f"The {chain.name} engine in {chain.precision} does not reproduce the bundle's golden outputs "
+                f"(symbols off by {error:.2g}, {first.sum()} of {len(rows)} frames decoded otherwise), so it "
+                "will not run. Export the model again, or choose another engine or precision."
+            )

@@ -1,0 +1,113 @@
+"""The DeepSC chain on any engine that runs stages, with the shared search."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+from runtime import search as searches
+from runtime.architecture import END, PAD, DeepSCConfig
+from runtime.arrays import Array, like, namespace, resized, to_numpy
+from runtime.chain import Chain
+from runtime.engines.base import StageEngine
+from runtime.search import Search
+
+
+class StagedDecoder:
+    """The `decode` stage, or for a beam the `extend` stage, as a `search.Decoder`."""
+
+    _GROWTH = 8  # positions; attention reads the whole cache, so it starts short
+
+    def __init__(self, engine: StageEngine, memory: Sequence[Array], lengths: Array, beam: int) -> None:
+        self._engine, self._beam, self._xp = engine, beam, namespace(lengths)
+        self._fixed = {"lengths": lengths} | {f"memory_{i}": m for i, m in enumerate(memory)}
+        self._cache = {f"cache_{i}": m[:, :, :0] for i, m in enumerate(memory)}
+        self._slots = 0
+
+    def _bind(self) -> None:
+        self._run = self._engine.bind("decode" if self._beam == 1 else "extend", **self._fixed, **self._cache)
+
+    def _reserve(self, positions: int) -> None:
+        if positions * self._beam > self._slots:
+            self._slots = -(-positions // self._GROWTH) * self._GROWTH * self._beam
+            self._cache = {name: resized(x, self._slots, axis=2) for name, x in self._cache.items()}
+            self._bind()
+
+    def keep(self, rows: Array) -> None:
+        self._fixed = {name: x[rows] for name, x in self._fixed.items()}
+        self._cache = {name: x[rows] for name, x in self._cache.items()}
+        self._bind()
+
+    def best(self, tokens: Array, positions: Array) -> Array:
+        self._reserve(int(positions.max()) + 1)
+        positions = self._xp.astype(positions, self._xp.int32)
+        visible = self._xp.arange(self._slots, device=tokens.device) <= positions[:, :, None]
+        return self._run(tokens=tokens, positions=positions, slots=positions, visible=visible)[0]
+
+    def top(self, tokens: Array, position: int, lineage: Array) -> tuple[Array, Array]:
+        xp = self._xp
+        self._reserve(position + 1)
+        positions = xp.full_like(tokens, position)
+        slots = positions * self._beam + xp.arange(self._beam, dtype=xp.int32, device=tokens.device)
+        visible = resized(lineage, self._slots, axis=2)
+        scores, words = self._run(tokens=tokens, positions=positions, slots=slots, visible=visible)
+        return scores, words
+
+
+class StagedChain(Chain):
+    """Sorts frames by length, so that a batch has little padding, and spreads batches over workers."""
+
+    def __init__(self, engine: StageEngine, config: DeepSCConfig) -> None:
+        self.engine, self.config = engine, config
+        self.name, self.precision, self.device = engine.name, engine.precision, engine.device
+
+    def transmit(self, tokens: Array) -> Array:
+        ids = self.engine.asarray(tokens)
+
+        def work(engine: StageEngine, rows: Array, longest: int) -> Array:
+            return resized(engine.run("transmit", tokens=ids[rows, :longest])[0], ids.shape[1])
+
+        # One pass has little fixed cost, so smaller batches, with less padding, are better here.
+        return like(self._in_batches(work, (ids != PAD).sum(1), self.engine.batch_tokens // 4), tokens)
+
+    def receive(self, values: Array, lengths: Array, search: Search) -> Array:
+        lengths = self.engine.asarray(lengths)
+        work = partial(self._receive, self.engine.asarray(values), lengths, search)
+        return like(self._in_batches(work, lengths, self.engine.batch_tokens // search.beam), values)
+
+    def _receive(
+        self, values: Array, lengths: Array, search: Search, engine: StageEngine, rows: Array, longest: int
+    ) -> Array:
+        xp = namespace(values)
+        values, lengths = values[rows, :longest], lengths[rows]
+        hidden, *memory = engine.run("receive", symbols=values)
+        decoder = StagedDecoder(engine, memory, lengths, search.beam)
+        guess = xp.zeros((len(lengths), self.config.max_tokens), dtype=xp.int32, device=values.device)
+        if search.beam > 1:
+            return searches.beam(decoder, guess, search.beam, search.length_penalty)
+        overhead = engine.pass_overhead if len(lengths) <= engine.pass_overhead else 0
+        if overhead:
+            guess[:, :longest] = engine.run("guess", hidden=hidden, symbols=values)[0]
+        past_end = xp.arange(guess.shape[1], device=values.device) >= lengths[:, None] - 1
+        return searches.greedy(decoder, xp.where(past_end, END, guess), overhead)
+
+    def _in_batches(self, work: Callable[[StageEngine, Array, int], Array], lengths: Array, tokens: int) -> Array:
+        """What `work(engine, rows, longest)` gives for batches of about `tokens`, in the order of `lengths`."""
+        engine, sizes = self.engine, to_numpy(lengths)
+        if len(sizes) == 1:
+            return work(engine, slice(1), int(sizes[0]))
+        order = np.argsort(-sizes, kind="stable")
+        before, total = np.cumsum(sizes[order]) - sizes[order], int(sizes.sum())
+        count = -(-total // (tokens * engine.workers)) * engine.workers
+        batches = np.split(order, np.flatnonzero(np.diff(before * count // total)) + 1)
+
+        def run(rows: np.ndarray) -> Array:
+            return work(engine.worker, engine.asarray(rows), int(sizes[rows[0]]))
+
+        pool = ThreadPoolExecutor(engine.workers)
+        try:
+            results = list(pool.map(run, batches) if engine.workers > 1 else map(run, batches))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return namespace(lengths).concat(results)[engine.asarray(np.argsort(order))]
