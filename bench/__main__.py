@@ -52,14 +52,20 @@ def benchmark(
     data: DataOption = SAMPLES,
     engine: Annotated[list[str] | None, typer.Option(help="By default all that can run.")] = None,
     precision: Annotated[Precision | None, typer.Option(help="By default all that the bundle has.")] = None,
-    peer: Annotated[list[str] | None, typer.Option(help="eager, compiled, ctranslate2 or none; by default all that can run.")] = None,
+    peer: Annotated[
+        list[str] | None, typer.Option(help="eager, compiled, ctranslate2 or none; by default all that can run.")
+    ] = None,
     channel: Annotated[list[str] | None, typer.Option(help="awgn (the default), rayleigh, rician or none.")] = None,
     snr: Annotated[list[float] | None, typer.Option(help="Es/N0 in dB; by default 12.")] = None,
     beam: Annotated[list[int] | None, typer.Option(help="By default 1, which is greedy.")] = None,
     frames: Annotated[list[str] | None, typer.Option(help="all (the default), or the short or long third.")] = None,
-    batch: Annotated[list[int] | None, typer.Option(min=1, max=MAX_BATCH, help="By default 1, 8, 64, 1024 and, on a GPU, 8192.")] = None,
+    batch: Annotated[
+        list[int] | None, typer.Option(min=1, max=MAX_BATCH, help="By default 1, 8, 64, 1024 and, on a GPU, 8192.")
+    ] = None,
     seconds: Annotated[float, typer.Option(help="How long to time each cell.")] = 1.0,
-    json_file: Annotated[Path | None, typer.Option("--json", dir_okay=False, help="Also write the results here.")] = None,
+    json_file: Annotated[
+        Path | None, typer.Option("--json", dir_okay=False, help="Also write the results here.")
+    ] = None,
 ) -> None:
     """Measure latency, throughput, memory and parity. Options that take a name or a number may be repeated."""
     if context.invoked_subcommand:
@@ -71,7 +77,9 @@ def benchmark(
         raise InputError("--seconds must be above 0 and at most 3600.")
     if json_file and not json_file.absolute().parent.is_dir():
         raise InputError(f"There is no folder {json_file.parent} for --json.")
-    cases = list(dict.fromkeys(map(Case._make, product(channel or ["awgn"], snr or [12.0], beam or [1], frames or ["all"]))))
+    cases = list(
+        dict.fromkeys(map(Case._make, product(channel or ["awgn"], snr or [12.0], beam or [1], frames or ["all"])))
+    )
     for case in cases:
         case.medium(), Search(case.beam)
     opened, tokens = _workload(bundle, data)

@@ -22,7 +22,11 @@ from runtime.errors import EngineUnavailableError
 def default_peers(devices: set[str]) -> list[str]:
     """The peers that can run on the devices that our engines used."""
     peers = ["eager"] if best_device() in devices else []
-    return peers + ["compiled"] * ("cuda" in devices) + ["ctranslate2"] * bool("cpu" in devices and find_spec("ctranslate2"))
+    return (
+        peers
+        + ["compiled"] * ("cuda" in devices)
+        + ["ctranslate2"] * bool("cpu" in devices and find_spec("ctranslate2"))
+    )
 
 
 def _in_new_process(plan: Plan, spec: Spec) -> Measured:

@@ -8,7 +8,7 @@ import typer
 
 from runtime import console
 from runtime.architecture import Precision
-from runtime.bundle import default_path
+from runtime.bundle import default_path, read_manifest
 from runtime.corpus import read_frames
 from runtime.engines.choice import PRECISIONS
 from runtime.errors import InputError
@@ -40,20 +40,25 @@ def export(
     from export import sources
     from export.build import export_bundle
     from export.checkpoint import find_checkpoint
+    from reference.storage import bundle_source
 
     if checkpoint and vocab:
         file = find_checkpoint(checkpoint)
         source = sources.checkpoint_source(file, vocab, sources.DEFAULT_HEADS if heads is None else heads)
         console.note(f"Read {file}.")
         if heads is None:
-            console.note(f"A checkpoint does not record its heads: assuming {sources.DEFAULT_HEADS}. Set --heads if not.")
+            console.note(
+                f"A checkpoint does not record its heads: assuming {sources.DEFAULT_HEADS}. Set --heads if not."
+            )
     else:
-        source = sources.bundle_source(bundle) if bundle else sources.shipped_source()
-    frames = read_frames(data, source.model.config, load_tokenizer(source.tokenizer, source.definition)) if data else None
+        source = bundle_source(bundle) if bundle else sources.shipped_source()
+    frames = (
+        read_frames(data, source.model.config, load_tokenizer(source.tokenizer, source.definition)) if data else None
+    )
     precisions = [cast(Precision, name.value) for name in precision or []]
     destination = out or bundle or default_path(model)
     if bundle and destination.resolve() == bundle.resolve():
-        precisions += source.precisions  # exporting in place takes no graphs away
+        precisions += read_manifest(bundle).graphs  # exporting in place takes no graphs away
     export_bundle(source, destination, precisions, frames, guess, console.note)
     print(console.printable(str(destination)))
 

@@ -2,30 +2,45 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 import torch
 
 from export import checks
 from export.graphs import to_onnx
 from export.quantize import to_int8
 from export.shortcuts import add_shortcuts
-from export.sources import Source
-from export.writer import draft_bundle
+from reference.deepsc import DeepSC
 from reference.deepsc_stages import deepsc_stages
-from reference.engine import DTYPES, TorchEngine
-from reference.storage import weights_file
-from runtime import golden as golden_check
+from reference.engine import DTYPES
+from reference.storage import Source, save_bundle
+from reference.trials import make_golden
+from reference.writer import require_destination
+from runtime import golden
 from runtime.architecture import Precision
-from runtime.bundle import GOLDEN, TOKENIZER, WEIGHTS, Manifest, graph_file
 from runtime.engines.onnx import OnnxEngine
 from runtime.errors import InputError
 from runtime.staged import StagedChain
 
 MAX_PARAMETERS = 400_000_000  # a graph is one file, of at most 2 GiB
+
+
+def checked_graphs(model: DeepSC, shortlist: int, precision: Precision) -> tuple[dict[str, bytes], float]:
+    """Each stage's graph, and their largest error against PyTorch."""
+    stages, expected = deepsc_stages(model, shortlist), make_golden(model)
+    calls = checks.record_calls(stages, model.config, expected)
+    feeds = checks.calibration_inputs(model, stages) if precision == "int8" else {}
+    typed = copy.deepcopy(model).to(DTYPES.get(precision, torch.float32))
+    cast = checks.inner_types(calls, typed.dtype)
+    graphs = {}
+    for name, stage in deepsc_stages(typed, shortlist).items():
+        graph = to_onnx(typed, stage, checks.example_inputs(calls, name, stage, cast))
+        graphs[name] = (to_int8(graph, feeds[name]) if feeds else graph).SerializeToString()
+    engine = OnnxEngine(graphs, precision)
+    error = checks.check_graphs(engine, calls, cast)
+    golden.check(StagedChain(engine, model.config), expected)
+    return graphs, error
 
 
 def export_bundle(
@@ -43,43 +58,17 @@ def export_bundle(
         fit_guess: Whether to try a guess head.
         report: Gets a line for each step.
     """
-    model, config = source.model, source.model.config
-    if sum(parameter.numel() for parameter in model.parameters()) > MAX_PARAMETERS:
+    if sum(parameter.numel() for parameter in source.model.parameters()) > MAX_PARAMETERS:
         raise InputError(f"The model is over the limit of {MAX_PARAMETERS:,} parameters.")
-    precisions = list(dict.fromkeys(precisions or ["fp32"]))
-    with draft_bundle(out) as draft:
-        shortcuts = source.shortcuts
-        if shortcuts is None or frames is not None:
-            report("Looking for shortcuts to decoding. They change no weight and no result.")
-            shortcuts = add_shortcuts(model, frames, fit_guess)
-        stages = deepsc_stages(model)
-        golden = checks.make_golden(model, TorchEngine(stages))
-        calls = checks.record_calls(stages, config, golden)
-        for precision in precisions:
-            report(f"Exporting {len(stages)} graphs in {precision}.")
-            dtype = DTYPES.get(precision, torch.float32)
-            typed = copy.deepcopy(model).to(dtype)
-            cast = checks.inner_types(calls, dtype)
-            feeds = checks.calibration_inputs(model, stages) if precision == "int8" else {}
-            graphs = {}
-            for name, stage in deepsc_stages(typed, shortcuts.shortlist).items():
-                graph = to_onnx(typed, stage, checks.example_inputs(calls, name, stage, cast))
-                graphs[name] = (to_int8(graph, feeds[name]) if feeds else graph).SerializeToString()
-                draft.write(graph_file(precision, name), graphs[name])
-            engine = OnnxEngine(graphs, precision)
-            error = checks.check_graphs(engine, calls, cast)
-            golden_check.check(StagedChain(engine, config), golden)
-            report(f"They match PyTorch: the largest error is {error:.1e} of a tensor's peak.")
-        draft.write(WEIGHTS, weights_file(model))
-        draft.write(TOKENIZER, source.definition.encode())
-        draft.write(GOLDEN, safetensors.numpy.save(golden._asdict()))
-        manifest = Manifest(
-            architecture=config,
-            shortcuts=shortcuts,
-            tokenizer=source.tokenizer,
-            graphs={precision: list(stages) for precision in precisions},
-            provenance=source.provenance | {name: version(name) for name in ("torch", "onnxscript")},
-        )
-        draft.seal(manifest)
-        if kept := draft.install():
-            report(f"What {out} held before is now at {kept}.")
+    require_destination(out)
+    shortcuts = source.shortcuts
+    if shortcuts is None or frames is not None:
+        report("Looking for shortcuts to decoding. They change no weight and no result.")
+        shortcuts = add_shortcuts(source.model, frames, effort=float(fit_guess))
+    graphs = {}
+    for precision in dict.fromkeys(precisions or ["fp32"]):
+        report(f"Exporting graphs in {precision}.")
+        graphs[precision], error = checked_graphs(source.model, shortcuts.shortlist, precision)
+        report(f"They match PyTorch: the largest error is {error:.1e} of a tensor's peak.")
+    if kept := save_bundle(source._replace(shortcuts=shortcuts), out, graphs):
+        report(f"What {out} held before is now at {kept}.")

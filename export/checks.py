@@ -1,4 +1,4 @@
-"""Golden outputs, and the comparison of every graph with PyTorch."""
+"""The comparison of every graph with PyTorch."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,19 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from export.shortcuts import made_up_frames, seeded
 from reference.deepsc import DeepSC
 from reference.engine import TorchEngine
 from reference.stages import Stage
+from reference.trials import made_up_frames, one_batch, seeded, through_noise
 from runtime.architecture import END, PAD, START, DeepSCConfig
-from runtime.arrays import resized
 from runtime.engines.base import StageEngine
 from runtime.errors import ParityError
 from runtime.golden import TOLERANCES, Golden, tensor_error
 from runtime.search import Search
 from runtime.staged import StagedChain
-
-_GOLDEN_SNR_DB = torch.tensor(9.0)
 
 
 class Call(NamedTuple):
@@ -46,33 +43,15 @@ class _Recorder(TorchEngine):
         return outputs
 
 
-def _noisy(model: DeepSC, frames: Sequence[Tensor], snr_db: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The frames in one batch, with their sent and received symbols."""
-    tokens = torch.cat([resized(batch, model.config.max_tokens) for batch in frames]).int()
-    sent = model.transmit(tokens)
-    noise = torch.randn_like(sent) * 10 ** (-snr_db.reshape(-1, 1, 1) / 20) / 2**0.5
-    return tokens, sent, sent + noise * (tokens != PAD)[:, :, None]
-
-
-def make_golden(model: DeepSC, engine: TorchEngine) -> Golden:
-    """A short, a middling and a full frame, through noise."""
-    config = model.config
-    with seeded(1):
-        frames = made_up_frames(model, 1)
-        tokens, sent, received = _noisy(model, [frames[i] for i in (0, len(frames) // 2, -1)], _GOLDEN_SNR_DB)
-        lengths = (tokens != PAD).sum(1, dtype=torch.int32)
-        decoded = StagedChain(engine, config).receive(received, lengths, Search())
-        best, second = model(received, lengths, decoded[:, :-1]).topk(2).values.unbind(2)
-        margin = torch.cat([torch.full((len(tokens), 1), torch.inf), best - second], 1)
-    return Golden(*(x.contiguous().numpy() for x in (tokens, sent, received, decoded, margin)))
-
-
 def record_calls(stages: Mapping[str, Stage], config: DeepSCConfig, golden: Golden) -> list[Call]:
     """A few real calls of each stage: a batch first, then one frame of the least length."""
     recorder = _Recorder(stages, 3)
     chain = StagedChain(recorder, config)
     kept: list[Call] = []
-    for tokens, received in ((golden.tokens, golden.received), (np.array([[START, END]], np.int32), golden.received[:1, :2])):
+    for tokens, received in (
+        (golden.tokens, golden.received),
+        (np.array([[START, END]], np.int32), golden.received[:1, :2]),
+    ):
         chain.transmit(tokens)
         for beam in (1, 3):
             chain.receive(received, (tokens != PAD).sum(1, dtype=np.int32), Search(beam))
@@ -86,8 +65,8 @@ def calibration_inputs(model: DeepSC, stages: Mapping[str, Stage]) -> dict[str, 
     recorder = _Recorder(stages, 24)
     chain = StagedChain(recorder, model.config)
     with seeded(2):
-        frames = made_up_frames(model, 1)
-        tokens, _, received = _noisy(model, frames, torch.rand(len(frames)) * 20)
+        tokens = one_batch(made_up_frames(model, 1))
+        received = through_noise(model, tokens, (0, 20))
     lengths = (tokens != PAD).sum(1, dtype=torch.int32)
     chain.transmit(tokens)
     chain.receive(received, lengths, Search())
@@ -100,10 +79,14 @@ def calibration_inputs(model: DeepSC, stages: Mapping[str, Stage]) -> dict[str, 
 
 def inner_types(calls: Sequence[Call], dtype: torch.dtype) -> dict[str, torch.dtype]:
     """The inputs that take the model's own type: all real ones but the symbols, which stay fp32."""
-    return {name: dtype for call in calls for name, x in call.inputs.items() if x.is_floating_point() and name != "symbols"}
+    return {
+        name: dtype for call in calls for name, x in call.inputs.items() if x.is_floating_point() and name != "symbols"
+    }
 
 
-def example_inputs(calls: Sequence[Call], name: str, stage: Stage, cast: Mapping[str, torch.dtype]) -> dict[str, Tensor]:
+def example_inputs(
+    calls: Sequence[Call], name: str, stage: Stage, cast: Mapping[str, torch.dtype]
+) -> dict[str, Tensor]:
     """Inputs of the right types, with a different size above 1 for each varying axis."""
     real = next(call.inputs for call in calls if call.stage == name)
     sizes = {"batch": 2, "length": 3, "rows": 6, "window": 5, "cached": 7}

@@ -34,7 +34,9 @@ def to_int8(model: onnx.ModelProto, feeds: Iterable[Mapping[str, np.ndarray]]) -
     products = {
         node.output[0]: node.input[0]
         for node in graph.node
-        if node.op_type == "Gemm" and node.input[1] in constants and min(constants[node.input[1]].dims) >= _SMALLEST_SIDE
+        if node.op_type == "Gemm"
+        and node.input[1] in constants
+        and min(constants[node.input[1]].dims) >= _SMALLEST_SIDE
     }
     if not products:
         return model

@@ -5,8 +5,7 @@ Neither changes the model's weights or any result.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +14,11 @@ from torch import Tensor
 
 from reference.deepsc import DeepSC, GuessHead
 from reference.output import OutputLayer, output_layer
-from runtime.architecture import END, PAD, START, Shortcuts
+from reference.trials import made_up_frames, seeded, through_noise
+from runtime.architecture import PAD, Shortcuts
 from runtime.vocabulary import sort_words
 
+_SNR_DB = (8.0, 18.0)  # below this, few guesses hold whatever the head
 _TRIAL_TOKENS = 4000
 _FIT_OPERATIONS = 1.2e12  # about 20 s on two cores, for making the samples and again for fitting
 _FIT_BATCH = 512
@@ -33,20 +34,10 @@ class _Samples(NamedTuple):
     hidden: Tensor
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Repeatable draws without gradients, leaving the caller's random state alone."""
-    with torch.random.fork_rng([]), torch.no_grad():
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
-def _decoded(model: DeepSC, tokens: Tensor, snr_db: tuple[float, float], output: OutputLayer | None) -> _Samples:
+def _decoded(model: DeepSC, tokens: Tensor, output: OutputLayer | None) -> _Samples:
     """Send frames of one length. With `output`, the decoder is fed its own choices, as in a search."""
     batch, length = tokens.shape
-    symbols = model.transmit(tokens)
-    deviation = 10 ** (-torch.empty(batch, 1, 1).uniform_(*snr_db) / 20) / 2**0.5
-    symbols = symbols + deviation * torch.randn_like(symbols)
+    symbols = through_noise(model, tokens, _SNR_DB)
     memory = model.memory(symbols)
     entries, lengths = model.decoder.memory_entries(memory, batch), torch.full((batch,), length)
     hidden = model.hidden(tokens[:, :-1], entries, lengths)
@@ -55,20 +46,6 @@ def _decoded(model: DeepSC, tokens: Tensor, snr_db: tuple[float, float], output:
         hidden = model.hidden(chosen, entries, lengths)
     inputs = (x.view(batch, length, -1)[:, 1:].flatten(0, 1) for x in (memory, GuessHead.windows(symbols)))
     return _Samples(next(inputs), next(inputs), hidden)
-
-
-def made_up_frames(model: DeepSC, tokens: int) -> list[Tensor]:
-    """About `tokens` tokens, in batches of one length each, drawn by Zipf's law from the likeliest words."""
-    config = model.config
-    words = sort_words(model.output.weight.numpy(), model.output.bias.numpy(), centre=True)
-    ids = torch.tensor(words.ids[words.ids > END])
-    weights = 1 / (torch.arange(len(ids)) + 3.0)
-    lengths = np.unique(np.linspace(max(3, config.max_tokens // 5), config.max_tokens, 26).astype(int)).tolist()
-    count = math.ceil(tokens / sum(lengths))
-    batches = [ids[torch.multinomial(weights, count * n, True)].view(count, n) for n in lengths]
-    for batch in batches:
-        batch[:, 0], batch[:, -1] = START, END
-    return batches
 
 
 def _by_length(frames: np.ndarray, tokens: int) -> list[Tensor]:
@@ -80,7 +57,7 @@ def _by_length(frames: np.ndarray, tokens: int) -> list[Tensor]:
 
 
 def _samples(model: DeepSC, batches: Sequence[Tensor], output: OutputLayer | None) -> _Samples:
-    parts = [_decoded(model, part, (8, 18), output) for batch in batches for part in batch.split(64)]
+    parts = [_decoded(model, part, output) for batch in batches for part in batch.split(64)]
     return _Samples(*map(torch.cat, zip(*parts, strict=True)))
 
 
@@ -111,8 +88,11 @@ def _fit(head: GuessHead, samples: _Samples) -> None:
     head.requires_grad_(False).half().float()
 
 
-def add_shortcuts(model: DeepSC, frames: np.ndarray | None, fit_guess: bool = True) -> Shortcuts:
-    """Measure a shortlist, and give `model` a guess head if one beats its output layer's own guesses."""
+def add_shortcuts(model: DeepSC, frames: np.ndarray | None, effort: float = 1.0) -> Shortcuts:
+    """Measure a shortlist, and give `model` a guess head if one beats its output layer's own guesses.
+
+    `effort` scales the work spent on the head; at 0 none is tried.
+    """
 
     def draw(tokens: int) -> list[Tensor]:
         return made_up_frames(model, tokens) if frames is None else _by_length(frames, tokens)
@@ -127,11 +107,11 @@ def add_shortcuts(model: DeepSC, frames: np.ndarray | None, fit_guess: bool = Tr
         output = output_layer(model.output, shortlist)
         wanted = torch.cat([output.pick(part) for part in trial.hidden.split(512)])
         plain = hits(trial.memory)
-        if fit_guess and plain < _GOOD_ENOUGH:
+        if effort and plain < _GOOD_ENOUGH:
             layers = sum(p.numel() for name, p in model.named_parameters() if ".layers." in name)
             cost = 3 * layers + 2 * model.config.layer.width * (shortlist or model.config.vocabulary)
             head = GuessHead(model.config, _GUESS_WIDTH)
-            _fit(head, _samples(model, draw(int(min(_FIT_OPERATIONS / cost, 200_000))), output))
+            _fit(head, _samples(model, draw(int(min(_FIT_OPERATIONS / cost, 200_000) * effort)), output))
             if hits(head(trial.memory, trial.windows)) > plain + 0.02:
                 model.guess = head
     return Shortcuts(shortlist=shortlist, guess_width=_GUESS_WIDTH if model.guess else 0)

@@ -1,16 +1,13 @@
-"""Where a model to export comes from: the package, a bundle, or the public DeepSC code's files."""
+"""Where a model to export comes from: the package, or the public DeepSC code's files."""
 
-import hashlib
 import json
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from export.checkpoint import import_deepsc
-from export.writer import IDENTITY, SHIPPED
-from reference.deepsc import DeepSC
-from reference.storage import load_model, weights_file
-from runtime.architecture import Precision, Shortcuts
-from runtime.bundle import TOKENIZER, Bundle
+from reference.storage import Source, new_source
+from reference.writer import SHIPPED
+from runtime.architecture import Shortcuts
+from runtime.bundle import TOKENIZER
 from runtime.errors import InputError
 
 SHIPPED_FOLDER = Path(__file__).parent / "shipped" / "deepsc"
@@ -19,34 +16,11 @@ _MARKS = {"<PAD>": 0, "<START>": 1, "<END>": 2, "<UNK>": 3}
 _MAX_VOCABULARY_BYTES = 256 << 20
 
 
-class Source(NamedTuple):
-    """`shortcuts` is `None` where they have yet to be found. `precisions` are those of a bundle's graphs."""
-
-    model: DeepSC
-    tokenizer: Literal["bpe", "words"] | None
-    definition: str
-    provenance: dict[str, str]
-    shortcuts: Shortcuts | None = None
-    precisions: tuple[Precision, ...] = ()
-
-
-def new_source(model: DeepSC, tokenizer: Literal["bpe", "words"], definition: str, origin: str) -> Source:
-    identity = hashlib.sha256(weights_file(model) + definition.encode()).hexdigest()
-    return Source(model, tokenizer, definition, {"source": origin, IDENTITY: identity})
-
-
 def shipped_source() -> Source:
     model = import_deepsc(SHIPPED_FOLDER / "weights.safetensors", DEFAULT_HEADS)
     source = new_source(model, "bpe", (SHIPPED_FOLDER / TOKENIZER).read_text("utf-8"), SHIPPED)
     # It was trained to guess from the channel decoder's output, and with little weight decay.
     return source._replace(shortcuts=Shortcuts())
-
-
-def bundle_source(path: Path) -> Source:
-    bundle = Bundle(path, graphs=False)
-    manifest, definition = bundle.manifest, bundle.file(TOKENIZER).read_text("utf-8")
-    model, precisions = load_model(bundle), tuple(manifest.graphs)
-    return Source(model, manifest.tokenizer, definition, manifest.provenance, manifest.shortcuts, precisions)
 
 
 def read_vocabulary(path: Path) -> dict[str, int]:

@@ -60,9 +60,7 @@ class DeepSC(nn.Module):
         self.config = config
         layer, words, positions = config.layer, config.vocabulary, config.max_tokens
         self.encoder = Transformer(layer, config.encoder_layers, words, positions, dropout=dropout)
-        self.channel_encoder = FeedForward(
-            layer.width, config.channel_encoder_width, 2 * config.symbols_per_token
-        )
+        self.channel_encoder = FeedForward(layer.width, config.channel_encoder_width, 2 * config.symbols_per_token)
         self.channel_decoder = ChannelDecoder(config)
         self.decoder = Transformer(layer, config.decoder_layers, words, positions, True, dropout)
         self.output = nn.Linear(layer.width, words)

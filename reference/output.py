@@ -35,11 +35,15 @@ class PrunedOutputLayer(OutputLayer):
     """The same results from `sort_words`: each tier of words is scored only for rows that may need it."""
 
     def __init__(self, layer: nn.Linear, shortlist: int) -> None:
-        self._words = words = sort_words(layer.weight.float().numpy(force=True), layer.bias.float().numpy(force=True), True)
+        self._words = words = sort_words(
+            layer.weight.float().numpy(force=True), layer.bias.float().numpy(force=True), True
+        )
         self._ids = torch.tensor(words.ids, device=layer.weight.device)
 
         def part(start: int, end: int) -> tuple[Tensor, Tensor]:
-            return torch.tensor(words.weight[start:end]).to(layer.weight), torch.tensor(words.bias[start:end]).to(layer.bias)
+            return torch.tensor(words.weight[start:end]).to(layer.weight), torch.tensor(words.bias[start:end]).to(
+                layer.bias
+            )
 
         self._starts = [n for n in (0, shortlist // 2, shortlist, 3 * shortlist // 2) if n < len(words.ids)]
         self._tiers = [part(*ends) for ends in zip(self._starts, [*self._starts[1:], len(words.ids)], strict=True)]

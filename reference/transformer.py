@@ -89,9 +89,7 @@ class _Attention(nn.Module):
         return x.split(heads, 1) if parts > 1 else (x,)
 
     def attend(self, queries: Tensor, entries: Entries, mask: Tensor) -> Tensor:
-        mixed = functional.scaled_dot_product_attention(
-            queries, *entries, mask, scale=self.config.head_width**-0.5
-        )
+        mixed = functional.scaled_dot_product_attention(queries, *entries, mask, scale=self.config.head_width**-0.5)
         return self.out(mixed.transpose(1, 2).reshape(-1, self.config.width))
 
 

@@ -19,20 +19,28 @@ WEIGHTS = "weights.safetensors"
 TOKENIZER = "tokenizer.json"
 GOLDEN = "golden.safetensors"
 
+TokenizerKind = Literal["bpe", "words"]
 # Relative, and with no way out of the folder.
 FileName = Annotated[str, StringConstraints(pattern=r"^([\w-]+/)*[\w-][\w.-]*$")]
 
 
 class Manifest(Frozen):
-    """`graphs` lists the stages for each precision, and `files` the SHA-256 of every other file."""
+    """`graphs` lists the stages for each precision, and `files` the SHA-256 of every other file.
+
+    On disk it also has a `digest` of its own content.
+    """
 
     format: int = FORMAT
     architecture: DeepSCConfig
-    shortcuts: Shortcuts = Shortcuts()
-    tokenizer: Literal["bpe", "words"] | None = None
+    shortcuts: Shortcuts | None = None
+    tokenizer: TokenizerKind | None = None
     graphs: dict[Precision, list[str]] = {}
     provenance: dict[str, str] = {}
     files: dict[FileName, str] = {}
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def graph_file(precision: Precision, stage: str) -> str:
@@ -53,6 +61,8 @@ def read_manifest(path: Path) -> Manifest:
             raise BundleError(
                 f"{path} has bundle format {content['format']!r}, and this semlink reads {FORMAT}. Upgrade semlink."
             )
+        if not isinstance(content, dict) or content.pop("digest", None) != digest(content):
+            raise BundleError(f"{file} is damaged or has been edited. Export the model again.")
         return Manifest.model_validate(content)
     except ValidationError as error:
         raise BundleError(f"{file} is damaged ({explain(error)}). Export the model again.") from None

@@ -140,9 +140,7 @@ class Rician(Channel):
 CHANNELS: dict[str, type[Channel]] = {"awgn": AWGN, "rayleigh": Rayleigh, "rician": Rician}
 
 
-def named_channel(
-    name: str, snr_db: float, seed: int | None = None, equalizer: Equalizer = "zf"
-) -> Channel | None:
+def named_channel(name: str, snr_db: float, seed: int | None = None, equalizer: Equalizer = "zf") -> Channel | None:
     """The channel that a command line names. `none` is no channel at all."""
     if name.lower() == "none":
         return None

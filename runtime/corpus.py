@@ -53,7 +53,16 @@ def read_pickled_ids(path: Path, vocabulary: int) -> tuple[np.ndarray, np.ndarra
         sentences = _PlainUnpickler(io.BytesIO(path.read_bytes())).load()
     except InputError as error:
         raise InputError(f"{path} {error}.") from None
-    except (pickle.UnpicklingError, EOFError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError):
+    except (
+        pickle.UnpicklingError,
+        EOFError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        MemoryError,
+    ):
         raise InputError(f"{path} is truncated or not a pickle.") from None
     if not isinstance(sentences, list) or not all(isinstance(sentence, list) for sentence in sentences):
         raise InputError(f"{path} must hold a list of lists of token ids.")

@@ -109,7 +109,9 @@ def _warn(dropped: list[str], unknown: list[str]) -> None:
         more = f" and {len(distinct) - 20} more" if len(distinct) > 20 else ""
         return " ".join(repr(item[:40]) for item in distinct[:20]) + more
 
-    losses = [f"{label}: {listed(items)}" for label, items in (("Dropped", dropped), ("Sent as <UNK>", unknown)) if items]
+    losses = [
+        f"{label}: {listed(items)}" for label, items in (("Dropped", dropped), ("Sent as <UNK>", unknown)) if items
+    ]
     if losses:
         message = "This model's vocabulary cannot carry all of the text. " + ". ".join(losses) + "."
         warnings.warn(message, LossyTextWarning, stacklevel=3)

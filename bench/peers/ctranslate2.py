@@ -26,7 +26,9 @@ def convert(bundle: Bundle, folder: str) -> None:
     """Save the bundle's encoder, decoder and output layer as a CTranslate2 model whose words are ids."""
     config = bundle.manifest.architecture
     weights = {name: array.astype(np.float32) for name, array in bundle.tensors(WEIGHTS).items()}
-    spec = TransformerSpec.from_config((config.encoder_layers, config.decoder_layers), config.layer.heads, pre_norm=False)
+    spec = TransformerSpec.from_config(
+        (config.encoder_layers, config.decoder_layers), config.layer.heads, pre_norm=False
+    )
 
     def linear(target: Any, name: str) -> None:
         target.weight, target.bias = weights[f"{name}.weight"], weights[f"{name}.bias"]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from triton.runtime.errors import OutOfResources
 
+from runtime.architecture import Shortcuts
 from runtime.arrays import Array, like, namespace
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.chain import Chain
@@ -44,7 +45,7 @@ class FusedChain(Chain):
     precision = "fp16"
 
     def __init__(self, bundle: Bundle, device: str | None = None, settings: Settings | None = None) -> None:
-        self.config, self._shortcuts = bundle.manifest.architecture, bundle.manifest.shortcuts
+        self.config, self._shortcuts = bundle.manifest.architecture, bundle.manifest.shortcuts or Shortcuts()
         self._settings = settings or Settings()
         self._device = open_device(device)
         self.device = self._device.type

@@ -85,7 +85,9 @@ class Workspace:
         # Passes take turns: each holds its rows in the low 32 bits, its jobs above, and then its number.
         self.tallies = zeros(torch.int64, 2, 2)
         tokens = (whole, frames, shape.span)
-        self.host = Port(pinned(torch.int64, 4), pinned(single, 8), pinned(*tokens), pinned(*tokens), pinned(whole, frames))
+        self.host = Port(
+            pinned(torch.int64, 4), pinned(single, 8), pinned(*tokens), pinned(*tokens), pinned(whole, frames)
+        )
         self.device = self.host._replace(sent=zeros(*tokens), received=zeros(*tokens))
         self._whole, self._real, self.sent, self.received, self.finished = (x.numpy() for x in self.host)
 

@@ -26,7 +26,9 @@ def _next_pass(tally, spent):
 
 
 @triton.jit
-def _enqueue(buffers, tally, frames, exist, start, end, length, BEAM: tl.constexpr, ROWS: tl.constexpr, S: tl.constexpr):
+def _enqueue(
+    buffers, tally, frames, exist, start, end, length, BEAM: tl.constexpr, ROWS: tl.constexpr, S: tl.constexpr
+):
     """Make a job of slots `start` to `end`, at most `ROWS`, for each of `frames` whose `end` is not 0."""
     queued = exist & (end > 0)
     sizes = tl.where(queued, (end - start).to(tl.int64) + 2**32, 0)
@@ -67,7 +69,9 @@ def begin(buffers, tally, spent, port, bucket, FRAMES: tl.constexpr, S: tl.const
 
 
 @triton.jit(do_not_specialize=["bucket", "least", "most"])
-def accept(buffers, tally, spent, port, bucket, least, most, GUESS: tl.constexpr, FRAMES: tl.constexpr, S: tl.constexpr):
+def accept(
+    buffers, tally, spent, port, bucket, least, most, GUESS: tl.constexpr, FRAMES: tl.constexpr, S: tl.constexpr
+):
     """Take the pass's predictions as in `search.accept`, or as the first `GUESS`, and queue the next.
 
     A frame's window, from `least` to `most` rows, grows while its guesses hold and shrinks when they fail.
@@ -114,7 +118,9 @@ def _queue_beam(buffers, tally, frame, length, position, tokens, scores, record,
     done = tl.max(scores) == -float("inf")
     one = tl.zeros((1,), tl.int32)
     end = tl.where(done, 0, (position + 1) * BEAM)
-    _enqueue(buffers, tally, frame + one, one == 0, position * BEAM + one, end + one, length + one, BEAM, tokens.shape[0], S)
+    _enqueue(
+        buffers, tally, frame + one, one == 0, position * BEAM + one, end + one, length + one, BEAM, tokens.shape[0], S
+    )
     return done
 
 

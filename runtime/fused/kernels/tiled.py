@@ -103,14 +103,18 @@ def receive(
             parts.project(x.to(tl.float16), blocks, vectors, first, ENTRIES // S.block, targets, live, S)
         if tl.program_id(1) == SHARED:
             if GUESS_PAIRS:
-                x, head = _add_values(x, buffers, slots, 1.0, blocks, vectors, first + ENTRIES // S.block, GUESS_WINDOW, S)
+                x, head = _add_values(
+                    x, buffers, slots, 1.0, blocks, vectors, first + ENTRIES // S.block, GUESS_WINDOW, S
+                )
                 x = parts.feed_forward(x, x.to(tl.float16), blocks, vectors, head, GUESS_PAIRS, S)
                 x += parts.vector(vectors, head + 2 * GUESS_PAIRS - 1, 0, S.lanes, S)
             tl.store(parts.at(buffers.hidden, slots, S.lanes, S.lanes), x.to(tl.float16), live[:, None])
 
 
 @triton.jit
-def _entries(source, stride, lineage, first, end, queries, start, CAUSAL: tl.constexpr, KEYS: tl.constexpr, S: tl.constexpr):
+def _entries(
+    source, stride, lineage, first, end, queries, start, CAUSAL: tl.constexpr, KEYS: tl.constexpr, S: tl.constexpr
+):
     """A tile of keys and values, and which of them each query sees."""
     keys = first + tl.arange(0, KEYS)
     wanted = keys < end

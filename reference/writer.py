@@ -1,6 +1,7 @@
 """Putting a finished bundle in place, so that no failure or other export can lose anything."""
 
 import hashlib
+import json
 import os
 import shutil
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from runtime.bundle import MANIFEST, Manifest, read_manifest
+from runtime.bundle import MANIFEST, Manifest, digest, read_manifest
 from runtime.errors import BundleError
 
 # Provenance keys: the shipped model's `source`, and a hash of the model's own weights and tokenizer.
@@ -26,7 +27,7 @@ class Draft:
         self.folder, self.destination = folder, destination
         self._hashes: dict[str, str] = {}
 
-    def write(self, name: str, content: bytes) -> Path:
+    def write(self, name: str, content: bytes) -> None:
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
@@ -34,12 +35,12 @@ class Draft:
             file.flush()
             os.fsync(file.fileno())
         self._hashes[name] = hashlib.sha256(content).hexdigest()
-        return path
 
     def seal(self, manifest: Manifest) -> None:
         """Write the manifest, with the hash of each file."""
         self._manifest = manifest.model_copy(update={"files": dict(self._hashes)})
-        self.write(MANIFEST, self._manifest.model_dump_json(indent=2).encode() + b"\n")
+        content = self._manifest.model_dump(mode="json")
+        self.write(MANIFEST, json.dumps(content | {"digest": digest(content)}, indent=2).encode() + b"\n")
 
     def install(self) -> Path | None:
         """Move into place. Whatever was there and cannot be made again is kept, at the returned path."""
