@@ -1,0 +1,38 @@
+"""A bundle's graphs as a Markdown page, for use without Python."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+
+from runtime.architecture import Precision
+from runtime.bundle import Bundle, graph_file
+from runtime.device.signature import Port, largest_sizes, read_signature
+from runtime.errors import InputError
+
+
+def _rows(side: str, ports: dict[str, Port]) -> list[str]:
+    """Numbered tensors of one shape share a row."""
+    rows = []
+    for (_, port), group in groupby(ports, lambda name: (re.sub(r"_\d+$", "", name), ports[name])):
+        first, *rest = group
+        names = f"`{first}`" + (f" to `{rest[-1]}`" if rest else "")
+        rows.append(f"| {side} | {names} | {port.dtype} | {', '.join(map(str, port.axes))} |")
+    return rows
+
+
+def describe_graphs(bundle: Bundle, precisions: Sequence[Precision]) -> str:
+    """Each stage's inputs and outputs, and a `trtexec` line for the transmitter."""
+    held = list(bundle.manifest.graphs)
+    precision = next(iter([*precisions, *held]), "fp32")
+    if precision not in held:
+        raise InputError(f"The bundle has no {precision} graphs. Export it with --precision {precision} first.")
+    lines = []
+    for stage, graph in bundle.graphs(precision).items():
+        inputs, outputs = read_signature(graph)
+        lines += [f"### `{graph_file(precision, stage)}`", "", "| | Name | Type | Shape |", "|---|---|---|---|"]
+        lines += [*_rows("in", inputs), *_rows("out", outputs), ""]
+    most = largest_sizes(bundle.manifest.architecture)[-1]
+    largest = f"tokens:{most['batch']}x{most['length']}"
+    command = f"trtexec --onnx={graph_file(precision, 'transmit')} --stronglyTyped --noTF32 --saveEngine=transmit.plan"
+    shapes = f"  --minShapes=tokens:1x2 --optShapes={largest} --maxShapes={largest}"
+    return "\n".join([*lines, "```sh", command + " \\", shapes, "```"])

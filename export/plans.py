@@ -1,0 +1,26 @@
+"""Building a bundle's TensorRT plans ahead of their first use."""
+
+from pathlib import Path
+
+import torch
+
+from runtime.bundle import Bundle
+from runtime.cuda import open_gpu
+from runtime.device.opening import plans_for
+from runtime.device.plans import load_library
+from runtime.engines.base import portable
+
+
+def require_builder() -> None:
+    load_library(torch.cuda.is_available())
+
+
+def build_plans(bundle: Bundle) -> set[Path]:
+    """Build plans for the current GPU, or with none, portable ones. Returns where they are."""
+    gpu, folders = open_gpu(None) if torch.cuda.is_available() else None, set()
+    for precision in bundle.manifest.graphs:
+        if precision != "int8":
+            plans = plans_for(bundle.manifest.architecture, precision, gpu)
+            plans.get(portable(bundle.graphs(precision)))
+            folders.add(plans.folder)
+    return folders

@@ -1,0 +1,44 @@
+"""Opening the `trt` and `onnx-cuda` engines, once a driver has been found."""
+
+from collections.abc import Mapping
+from importlib.metadata import distributions
+
+import torch
+
+from runtime.architecture import DeepSCConfig, Precision
+from runtime.cuda import open_gpu
+from runtime.device.driver import DeviceChain
+from runtime.device.onnx_cuda import OnnxCudaBackend
+from runtime.device.plans import Plans, load_library, require_supported
+from runtime.device.signature import largest_sizes, read_signature
+from runtime.device.trt import TensorRTBackend
+from runtime.errors import EngineUnavailableError
+
+_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+
+
+def require_onnxruntime_gpu() -> None:
+    installed = {name for name in ("onnxruntime", "onnxruntime-gpu") if any(True for _ in distributions(name=name))}
+    if len(installed) == 2:
+        raise EngineUnavailableError(f"onnxruntime and onnxruntime-gpu are both installed, over each other. Run: {_SWAP}")
+    if "onnxruntime-gpu" not in installed:
+        raise EngineUnavailableError(f"onnxruntime-gpu is not installed. Run: {_SWAP}")
+
+
+def plans_for(config: DeepSCConfig, precision: Precision, gpu: torch.device | None) -> Plans:
+    """The plans for `gpu`, or with none, portable ones."""
+    return Plans(load_library(gpu is not None), torch.cuda.get_device_name(gpu) if gpu else "", precision, largest_sizes(config))
+
+
+def open_device_engine(
+    name: str, graphs: Mapping[str, bytes], precision: Precision, config: DeepSCConfig, device: str | None
+) -> DeviceChain:
+    gpu = open_gpu(device)
+    signatures = {stage: read_signature(graph) for stage, graph in graphs.items()}
+    if name == OnnxCudaBackend.name:
+        require_onnxruntime_gpu()
+        return DeviceChain(OnnxCudaBackend(graphs, precision, gpu), signatures, config, gpu)
+    plans = plans_for(config, precision, gpu)
+    require_supported(plans.library, torch.cuda.get_device_name(gpu), torch.cuda.get_device_capability(gpu))
+    with torch.cuda.device(gpu):
+        return DeviceChain(TensorRTBackend(plans, graphs, precision), signatures, config, gpu)

@@ -1,0 +1,48 @@
+"""A graph's inputs and outputs, and the sizes that the GPU engines run them at."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import onnx
+
+from runtime.architecture import DeepSCConfig
+from runtime.search import MAX_BEAM
+
+Sizes = Mapping[str, int]
+
+
+class Port(NamedTuple):
+    """`dtype` is NumPy's name for it. An axis is a size, or the name of one that varies."""
+
+    dtype: str
+    axes: tuple[str | int, ...]
+
+    def shape(self, sizes: Sizes) -> tuple[int, ...]:
+        return tuple(sizes[axis] if isinstance(axis, str) else axis for axis in self.axes)
+
+
+class Signature(NamedTuple):
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+
+
+def read_signature(graph: bytes) -> Signature:
+    def port(value: onnx.ValueInfoProto) -> Port:
+        tensor = value.type.tensor_type
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+        return Port(dtype, tuple(axis.dim_param or axis.dim_value for axis in tensor.shape.dim))
+
+    parsed = onnx.load_from_string(graph).graph
+    return Signature(*({value.name: port(value) for value in side} for side in (parsed.input, parsed.output)))
+
+
+def largest_sizes(config: DeepSCConfig) -> list[dict[str, int]]:
+    """The ranges that stages are built for: few frames with wide windows or beams, and many with narrow ones.
+
+    One range with both would need room for the logits of 32,768 tokens.
+    """
+    length = config.max_tokens
+    return [
+        {"batch": batch, "window": window, "length": length, "cached": length * window}
+        for batch, window in ((32, MAX_BEAM), (max(32, 1 << (32768 // length).bit_length() - 1), 4))
+    ]
