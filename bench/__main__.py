@@ -8,12 +8,12 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from bench.systems import PEERS, Case, Spec, best_device
+from bench.systems import PEERS, SUITE, Case, Spec, best_device
 from runtime import console
 from runtime.architecture import Precision
 from runtime.bundle import TOKENIZER, Bundle, default_path
-from runtime.corpus import read_frames
-from runtime.engines.choice import ENGINES
+from runtime.corpus import read_frames, read_lines
+from runtime.engines.choice import ENGINES, EngineOptions, open_engine
 from runtime.errors import InputError, ParityError
 from runtime.search import Search
 from runtime.tokenizer import load_tokenizer
@@ -27,9 +27,10 @@ DataOption = Annotated[Path, typer.Option(help="A text file or a test_data.pkl."
 app = console.application()
 
 
-def _workload(path: Path | None, data: Path) -> tuple[Bundle, np.ndarray]:
+def _workload(given: Path | None, data: Path) -> tuple[Bundle, np.ndarray]:
     data.stat()
-    if path is None and not (path := default_path("deepsc")).exists():
+    path = given or default_path("deepsc")
+    if given is None and not path.exists():
         from export.build import export_bundle
         from export.sources import shipped_source
 
@@ -62,6 +63,7 @@ def benchmark(
     batch: Annotated[
         list[int] | None, typer.Option(min=1, max=MAX_BATCH, help="By default 1, 8, 64, 1024 and, on a GPU, 8192.")
     ] = None,
+    suite: Annotated[bool, typer.Option("--suite", help="The seven cases of docs/speed.md.")] = False,
     seconds: Annotated[float, typer.Option(help="How long to time each cell.")] = 1.0,
     json_file: Annotated[
         Path | None, typer.Option("--json", dir_okay=False, help="Also write the results here.")
@@ -80,14 +82,16 @@ def benchmark(
     cases = list(
         dict.fromkeys(map(Case._make, product(channel or ["awgn"], snr or [12.0], beam or [1], frames or ["all"])))
     )
+    if suite and (channel or snr or beam or frames):
+        raise InputError("--suite chooses the channels, SNRs, beams and frames by itself.")
+    cases = SUITE if suite else cases
     for case in cases:
         case.medium(), Search(case.beam)
     opened, tokens = _workload(bundle, data)
-    specs = [
-        Spec(name, kind)
-        for name in engine or [*ENGINES, "torch"]
-        for kind in (list(opened.manifest.graphs) if name == "onnx" and not precision else []) or [precision]
-    ]
+    specs: list[Spec] = []
+    for name in engine or [*ENGINES, "torch"]:
+        every = opened.manifest.graphs if name == "onnx" and not precision else {}
+        specs += [Spec(name, kind) for kind in every] or [Spec(name, precision)]
     from bench.report import add_ratios, print_report
     from bench.run import run_benchmark
 
@@ -101,6 +105,41 @@ def benchmark(
     parities = [(row["name"], row["parity"]) for case in results["cases"] for row in case["systems"]]
     if failed := {name for name, parity in parities if parity and not parity["passed"]}:
         raise ParityError(f"Parity with torch failed for {', '.join(sorted(failed))}.")
+
+
+@app.command()
+def text(
+    bundle: BundleOption = None,
+    data: Annotated[Path, typer.Option(help="A text file.", show_default="200 sample sentences")] = SAMPLES,
+    engine: str = "auto",
+    precision: Precision | None = None,
+    count: Annotated[int, typer.Option(min=1, max=10_000_000, help="Texts to send, repeating the file's.")] = 100_000,
+) -> None:
+    """Time `link.send` from strings to strings."""
+    opened, _ = _workload(bundle, data)
+    from bench.text import time_texts
+
+    time_texts(opened.path, Spec(engine, precision), [line for line in read_lines(data) if line.strip()], count)
+
+
+@app.command()
+def tune(bundle: BundleOption = None, data: DataOption = SAMPLES) -> None:
+    """Check and time the fused engine's candidate launch settings on this GPU."""
+    opened, frames = _workload(bundle, data)
+    open_engine(opened, "fused", EngineOptions())
+    from bench.tune import tune_settings
+
+    tune_settings(opened.path, frames)
+
+
+@app.command()
+def plot(runs: list[Path], out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")]) -> None:
+    """Plot the speed-ups in files that --json wrote."""
+    if out.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError("--out must name a .png, .pdf or .svg file.")
+    from bench.plot import plot_speedups
+
+    plot_speedups(runs, out)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,17 @@ class Case(NamedTuple):
         return f"{noise}, {search}" + ("" if self.frames == "all" else f", {self.frames} frames")
 
 
+SUITE = [
+    Case(),
+    Case(snr_db=0),
+    Case("rayleigh", 6),
+    Case("rician", 6),
+    Case(frames="short"),
+    Case(frames="long"),
+    Case(beam=4),
+]
+
+
 class Spec(NamedTuple):
     """Names an engine or a peer."""
 
@@ -62,19 +73,19 @@ def best_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def open_link(bundle: Path, spec: Spec) -> Link:
+    if spec.name != "torch":
+        return Link.load(bundle, spec.name, precision=spec.precision)
+    from reference import TorchEngine
+
+    return Link.load(bundle, TorchEngine.load(bundle, spec.precision or "fp32", best_device()))
+
+
 class Engine:
     """One of our engines, called as a user would: NumPy tokens in, NumPy tokens out."""
 
-    def __init__(self, bundle: Path, spec: Spec) -> None:
-        if spec.name == "torch":
-            from reference import TorchEngine
-
-            self.device = best_device()
-            self.link = Link.load(bundle, TorchEngine.load(bundle, spec.precision or "fp32", self.device))
-        else:
-            self.link = Link.load(bundle, spec.name, precision=spec.precision)
-            self.device = self.link.device
-        self.precision = self.link.precision
+    def __init__(self, link: Link) -> None:
+        self.link, self.precision, self.device = link, link.precision, link.device
 
     def ways(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
         channel = case.medium()
@@ -86,7 +97,7 @@ PEERS = {"eager": "EagerPeer", "compiled": "CompiledPeer", "ctranslate2": "CTran
 
 def open_system(bundle: Path, spec: Spec) -> System:
     if spec.name not in PEERS:
-        return Engine(bundle, spec)
+        return Engine(open_link(bundle, spec))
     if spec.name == "ctranslate2" and not find_spec("ctranslate2"):
         raise EngineUnavailableError('The ctranslate2 peer is not installed. Install it with: pip install ".[peers]"')
     peer: System = getattr(import_module(f"bench.peers.{spec.name}"), PEERS[spec.name])(bundle, spec.precision)

@@ -7,10 +7,9 @@ from typing import Annotated, Literal, cast
 import typer
 
 from runtime import console
-from runtime.architecture import Precision
-from runtime.bundle import default_path, read_manifest
+from runtime.architecture import PRECISIONS, Precision
+from runtime.bundle import Bundle, default_path, read_manifest
 from runtime.corpus import read_frames
-from runtime.engines.choice import PRECISIONS
 from runtime.errors import InputError
 from runtime.tokenizer import load_tokenizer
 
@@ -30,18 +29,33 @@ def export(
     precision: Annotated[list[PrecisionName] | None, typer.Option(help="By default fp32. May be repeated.")] = None,
     data: Annotated[Path | None, typer.Option(help="Typical text, or a .pkl, to fit the guess head to.")] = None,
     guess: Annotated[bool, typer.Option(help="Try a guess head, which speeds up small batches.")] = True,
+    trt: Annotated[bool, typer.Option("--trt", help="Also build TensorRT plans.")] = False,
+    describe: Annotated[
+        bool, typer.Option("--describe", help="Only print a bundle's graph inputs and outputs.")
+    ] = False,
 ) -> None:
     """Export a model, check it against PyTorch, and print where the bundle is."""
     if bundle and checkpoint:
         raise InputError("Give either --bundle or --checkpoint, not both.")
     if bool(checkpoint) != bool(vocab) or (heads is not None and not checkpoint):
         raise InputError("--checkpoint needs --vocab, and --vocab and --heads need --checkpoint.")
+    precisions = [cast(Precision, name.value) for name in precision or []]
+    if trt and set(precisions) == {"int8"}:
+        raise InputError("TensorRT plans are built in fp32 or fp16. int8 is for the CPU.")
+    if describe:
+        from export.describe import describe_graphs
+
+        print(describe_graphs(Bundle(bundle or default_path(model)), precisions))
+        return
     # PyTorch takes seconds to import, which --help and the mistakes above need not wait for.
     from export import sources
     from export.build import export_bundle
     from export.checkpoint import find_checkpoint
+    from export.plans import build_plans, require_builder
     from reference.storage import bundle_source
 
+    if trt:
+        require_builder()
     if checkpoint and vocab:
         file = find_checkpoint(checkpoint)
         source = sources.checkpoint_source(file, vocab, sources.DEFAULT_HEADS if heads is None else heads)
@@ -55,11 +69,12 @@ def export(
     frames = (
         read_frames(data, source.model.config, load_tokenizer(source.tokenizer, source.definition)) if data else None
     )
-    precisions = [cast(Precision, name.value) for name in precision or []]
     destination = out or bundle or default_path(model)
     if bundle and destination.resolve() == bundle.resolve():
         precisions += read_manifest(bundle).graphs  # exporting in place takes no graphs away
     export_bundle(source, destination, precisions, frames, guess, console.note)
+    for folder in build_plans(Bundle(destination)) if trt else []:
+        console.note(f"The TensorRT plans are in {folder}.")
     print(console.printable(str(destination)))
 
 

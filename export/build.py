@@ -18,7 +18,8 @@ from reference.storage import Source, save_bundle
 from reference.trials import make_golden
 from reference.writer import require_destination
 from runtime import golden
-from runtime.architecture import Precision
+from runtime.architecture import PRECISIONS, Precision
+from runtime.engines.base import PRUNED, portable
 from runtime.engines.onnx import OnnxEngine
 from runtime.errors import InputError
 from runtime.staged import StagedChain
@@ -35,12 +36,16 @@ def checked_graphs(model: DeepSC, shortlist: int, precision: Precision) -> tuple
     cast = checks.inner_types(calls, typed.dtype)
     graphs = {}
     for name, stage in deepsc_stages(typed, shortlist).items():
+        if precision == "int8" and name + PRUNED in stages:
+            continue  # only the CPU runs int8, and it takes the pruned graph
         graph = to_onnx(typed, stage, checks.example_inputs(calls, name, stage, cast))
-        graphs[name] = (to_int8(graph, feeds[name]) if feeds else graph).SerializeToString()
-    engine = OnnxEngine(graphs, precision)
-    error = checks.check_graphs(engine, calls, cast)
-    golden.check(StagedChain(engine, model.config), expected)
-    return graphs, error
+        graphs[name] = (to_int8(graph, feeds[name.removesuffix(PRUNED)]) if feeds else graph).SerializeToString()
+    errors = []
+    for variant in (graphs, portable(graphs)) if shortlist and not feeds else (graphs,):
+        engine = OnnxEngine(variant, precision)
+        errors.append(checks.check_graphs(engine, calls, cast))
+        golden.check(StagedChain(engine, model.config), expected, len(expected.tokens))
+    return graphs, max(errors)
 
 
 def export_bundle(
@@ -65,8 +70,8 @@ def export_bundle(
     if shortcuts is None or frames is not None:
         report("Looking for shortcuts to decoding. They change no weight and no result.")
         shortcuts = add_shortcuts(source.model, frames, effort=float(fit_guess))
-    graphs = {}
-    for precision in dict.fromkeys(precisions or ["fp32"]):
+    graphs: dict[Precision, dict[str, bytes]] = {}
+    for precision in dict.fromkeys(precisions or PRECISIONS[:1]):
         report(f"Exporting graphs in {precision}.")
         graphs[precision], error = checked_graphs(source.model, shortcuts.shortlist, precision)
         report(f"They match PyTorch: the largest error is {error:.1e} of a tensor's peak.")

@@ -34,6 +34,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     """The named tensors of a checkpoint, unwrapped. No code in the file is run."""
     if path.stat().st_size > MAX_CHECKPOINT_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_CHECKPOINT_BYTES >> 30} GiB.")
+    content: object
     try:
         if path.suffix.lower() == ".safetensors":
             content = load_file(path)

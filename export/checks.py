@@ -12,7 +12,7 @@ from reference.engine import TorchEngine
 from reference.stages import Stage
 from reference.trials import made_up_frames, one_batch, seeded, through_noise
 from runtime.architecture import END, PAD, START, DeepSCConfig
-from runtime.engines.base import StageEngine
+from runtime.engines.base import PRUNED, StageEngine
 from runtime.errors import ParityError
 from runtime.golden import TOLERANCES, Golden, tensor_error
 from runtime.search import Search
@@ -88,8 +88,8 @@ def example_inputs(
     calls: Sequence[Call], name: str, stage: Stage, cast: Mapping[str, torch.dtype]
 ) -> dict[str, Tensor]:
     """Inputs of the right types, with a different size above 1 for each varying axis."""
-    real = next(call.inputs for call in calls if call.stage == name)
-    sizes = {"batch": 2, "length": 3, "rows": 6, "window": 5, "cached": 7}
+    real = next(call.inputs for call in calls if call.stage == name.removesuffix(PRUNED))
+    sizes = {"batch": 2, "length": 3, "window": 5, "cached": 7}
     return {
         key: real[key].new_zeros([sizes[axis] if isinstance(axis, str) else axis for axis in axes], dtype=cast.get(key))
         for key, axes in stage.inputs.items()

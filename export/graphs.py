@@ -8,13 +8,14 @@ from typing import Any
 
 import onnx
 import torch
-from onnxscript import opset18 as op
+from onnxscript import opset18
 from torch import Tensor, nn
 
 from reference.stages import Stage
 from runtime.engines.base import UPDATED
 
 OPSET = 18
+op: Any = opset18  # it also takes Python numbers, which its annotations leave out
 
 
 def _attention(
@@ -77,6 +78,9 @@ def to_onnx(model: nn.Module, stage: Stage, example: Mapping[str, Tensor]) -> on
         )
     assert program is not None
     graph = program.model_proto
+    for value, axes in zip(graph.graph.output, stage.outputs.values(), strict=True):
+        for dimension, axis in zip(value.type.tensor_type.shape.dim, axes, strict=True):
+            setattr(dimension, "dim_param" if isinstance(axis, str) else "dim_value", axis)
     # The exporter records stack traces, with paths of the exporting machine.
     for item in (graph.graph, *graph.graph.node, *graph.graph.input, *graph.graph.output, *graph.graph.value_info):
         del item.metadata_props[:]

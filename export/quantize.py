@@ -56,7 +56,7 @@ def to_int8(model: onnx.ModelProto, feeds: Iterable[Mapping[str, np.ndarray]]) -
             nodes.append(node)
             continue
         x, weight, *bias = node.input
-        low, high = ranges.get(picked.get(x, x), ranges[x])
+        low, high = ranges[picked[x] if picked.get(x) in ranges else x]
         step = max(high - low, 1e-12) / 255
         step_name = constant(f"{result}.input_step", np.array(step, np.float32))
         zero_name = constant(f"{result}.input_zero", np.array(round(-low / step), np.uint8))

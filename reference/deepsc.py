@@ -40,8 +40,10 @@ class GuessHead(nn.Module):
         """The values around each token, `[batch * length, GUESS_WINDOW * values]`."""
         values = symbols.clamp(-PEAK_VALUE, PEAK_VALUE) * _UNIT_POWER
         padded = functional.pad(values, (0, 0, GUESS_WINDOW // 2, GUESS_WINDOW // 2))
-        around = torch.arange(symbols.shape[1])[:, None] + torch.arange(GUESS_WINDOW)
-        return padded[:, around.to(symbols.device)].reshape(-1, GUESS_WINDOW * symbols.shape[2])
+        around = torch.arange(symbols.shape[1], device=symbols.device)[:, None] + torch.arange(
+            GUESS_WINDOW, device=symbols.device
+        )
+        return padded[:, around].reshape(-1, GUESS_WINDOW * symbols.shape[2])
 
     def forward(self, memory: Tensor, windows: Tensor) -> Tensor:
         x = memory + self.window(windows.to(memory.dtype))

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+Axes = tuple[str | int, ...]
+
 
 class Stage(NamedTuple):
     """An output named `next_x` is input `x`, which the function has updated in place.
@@ -12,9 +14,9 @@ class Stage(NamedTuple):
     Attributes:
         function: Takes its inputs by name and returns its outputs in order.
         inputs: Each input's axes: a name where the size may vary, and else the size.
-        outputs: The outputs' names.
+        outputs: Each output's axes, in the same way.
     """
 
     function: Callable[..., tuple[Tensor, ...]]
-    inputs: dict[str, tuple[str | int, ...]]
-    outputs: tuple[str, ...]
+    inputs: dict[str, Axes]
+    outputs: dict[str, Axes]

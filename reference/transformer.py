@@ -4,7 +4,7 @@ Activations are `[rows, width]`, with the rows of a batch's sequences one after 
 attention needs to know the sequences apart, and it reads their number from its mask.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -81,6 +81,7 @@ class _Attention(nn.Module):
         super().__init__()
         self.config = config
         self.out = nn.Linear(config.width, config.width)
+        self.mix: Callable[..., Tensor] = functional.scaled_dot_product_attention
 
     def split(self, x: Tensor, batch: int, parts: int) -> Sequence[Tensor]:
         """Cut `[rows, parts * width]` into `parts` of `[batch, heads, positions, head width]`."""
@@ -89,7 +90,7 @@ class _Attention(nn.Module):
         return x.split(heads, 1) if parts > 1 else (x,)
 
     def attend(self, queries: Tensor, entries: Entries, mask: Tensor) -> Tensor:
-        mixed = functional.scaled_dot_product_attention(queries, *entries, mask, scale=self.config.head_width**-0.5)
+        mixed = self.mix(queries, *entries, mask, scale=self.config.head_width**-0.5)
         return self.out(mixed.transpose(1, 2).reshape(-1, self.config.width))
 
 

@@ -34,7 +34,7 @@ def send(
     beam: Annotated[int, typer.Option(help="Beam width; 1 is greedy.")] = 1,
     length_penalty: Annotated[float, typer.Option(help="Above 0, beams favour longer texts.")] = 0.0,
     bundle: Path = default_path("deepsc"),
-    engine: Annotated[str, typer.Option(help="auto, fused or onnx.")] = "auto",
+    engine: Annotated[str, typer.Option(help="auto, fused, trt, onnx-cuda or onnx.")] = "auto",
     precision: Precision | None = None,
     threads: Annotated[int | None, typer.Option(help="CPU cores to use; by default all.")] = None,
 ) -> None:

@@ -1,12 +1,13 @@
 """The sizes that describe a model. Bundles store them; PyTorch and the kernels are built from them."""
 
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 PAD, START, END = 0, 1, 2
 
 Precision = Literal["fp32", "fp16", "int8"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
 
 class Frozen(BaseModel):

@@ -98,6 +98,11 @@ class Bundle:
             self._stamps[name] = stamp
         return path
 
+    def graphs(self, precision: Precision) -> dict[str, bytes]:
+        return {
+            stage: self.file(graph_file(precision, stage)).read_bytes() for stage in self.manifest.graphs[precision]
+        }
+
     def tensors(self, name: str) -> dict[str, np.ndarray]:
         return safetensors.numpy.load_file(self.file(name))
 

@@ -32,6 +32,10 @@ class Chain(ABC):
         """The tokens received over `channel` in one fused run, or `None` where the engine has none."""
         return None
 
-    def routes(self) -> tuple[int, ...]:
-        """Batch sizes that between them take every path through the engine."""
-        return (1,)
+    def resident(self, array: Array) -> Array:
+        """`array` where the engine computes."""
+        return array
+
+    def route(self, frames: int, beam: int) -> int:
+        """The batch size that stands for all on which the engine runs the same code as on `frames`."""
+        return 1

@@ -52,7 +52,7 @@ class Channel:
         fading: Fading = "frame",
         first_frame: int = 0,
     ) -> None:
-        if not isinstance(snr_db, Real) or not float(snr_db) >= MIN_SNR_DB:
+        if not isinstance(snr_db, float | Real) or not float(snr_db) >= MIN_SNR_DB:
             raise InputError(f"snr_db must be a number from {MIN_SNR_DB:g} to inf, not {snr_db!r}.")
         if equalizer not in ("zf", "mmse"):
             raise InputError(f"equalizer must be 'zf' or 'mmse', not {equalizer!r}.")
@@ -131,7 +131,7 @@ class Rician(Channel):
         first_frame: int = 0,
     ) -> None:
         super().__init__(snr_db, seed, equalizer=equalizer, fading=fading, first_frame=first_frame)
-        if not isinstance(k_factor, Real) or not 0 <= float(k_factor) < math.inf:
+        if not isinstance(k_factor, float | Real) or not 0 <= float(k_factor) < math.inf:
             raise InputError(f"k_factor must be a finite number of at least 0, not {k_factor!r}.")
         self.direct = math.sqrt(k_factor / (k_factor + 1))
         self.scattered = math.sqrt(1 / (k_factor + 1))

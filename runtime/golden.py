@@ -1,4 +1,4 @@
-"""The check that an engine passes before it may run: a few frames that PyTorch has decoded."""
+"""What an engine must reproduce before it may run: a few frames that PyTorch has decoded."""
 
 from typing import NamedTuple
 
@@ -29,13 +29,17 @@ TOLERANCES: dict[Precision, Tolerance] = {
 
 
 class Golden(NamedTuple):
-    """`tokens` give `sent`, and `received` gives `decoded`. `margin` is each token's lead in logits."""
+    """`tokens` give `sent`, and `received` gives `decoded`. `margin` is each token's lead in logits.
+
+    A `certain` frame's decoding has over half of all probability, so a beam of any width must find it too.
+    """
 
     tokens: np.ndarray
     sent: np.ndarray
     received: np.ndarray
     decoded: np.ndarray
     margin: np.ndarray
+    certain: np.ndarray
 
 
 def tensor_error(found: np.ndarray, expected: np.ndarray) -> float:
@@ -44,18 +48,19 @@ def tensor_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 
-def check(chain: Chain, golden: Golden) -> None:
-    """Raise `ParityError` unless every route through `chain` reproduces `golden`."""
+def check(chain: Chain, golden: Golden, batch: int = 1, beam: int = 1) -> None:
+    """Raise `ParityError` unless `chain` reproduces `golden` in batches of this size."""
     tolerance = TOLERANCES[chain.precision]
-    for batch in chain.routes():
-        rows = np.arange(max(batch, len(golden.tokens))) % len(golden.tokens)
-        tokens, sent, received, decoded, margin = (x[rows] for x in golden)
+    usable = np.flatnonzero(golden.certain | (beam == 1))
+    for start in range(0, len(usable), batch):
+        rows = usable[np.arange(start, start + batch) % len(usable)]
+        tokens, sent, received, decoded, margin, _ = (x[rows] for x in golden)
         error = tensor_error(chain.transmit(tokens), sent)
-        differs = chain.receive(received, (tokens != PAD).sum(1, dtype=np.int32), Search()) != decoded
-        first = differs & (differs.cumsum(1) == 1)
-        if error > tolerance.tensor or (margin[first] > tolerance.logit).any():
+        differs = chain.receive(received, (tokens != PAD).sum(1, dtype=np.int32), Search(beam)) != decoded
+        wrong = differs & (differs.cumsum(1) == 1) & (margin > tolerance.logit)
+        if error > tolerance.tensor or wrong.any():
             raise ParityError(
                 f"The {chain.name} engine in {chain.precision} does not reproduce the bundle's golden outputs "
-                f"(symbols off by {error:.2g}, {first.sum()} of {len(rows)} frames decoded otherwise), so it "
+                f"(symbols off by {error:.2g}, {wrong.sum()} of {batch} frames decoded wrongly), so it "
                 "will not run. Export the model again, or choose another engine or precision."
             )

@@ -9,10 +9,10 @@ import numpy as np
 
 from runtime import framing, golden
 from runtime.architecture import PAD, Precision
-from runtime.arrays import Array, as_array, from_pairs, namespace, to_numpy, to_pairs
+from runtime.arrays import Array, as_array, from_pairs, like, namespace, to_numpy, to_pairs
 from runtime.bundle import GOLDEN, TOKENIZER, Bundle
 from runtime.chain import Chain
-from runtime.channels import AnyChannel
+from runtime.channels import CHANNELS, AnyChannel
 from runtime.engines.base import StageEngine
 from runtime.engines.choice import EngineOptions, open_engine
 from runtime.errors import InputError
@@ -25,6 +25,7 @@ MAX_TEXT_CHARACTERS = 1_000_000
 # Longer input goes through in pieces of about these sizes, which bounds the working memory.
 _CHUNK_FRAMES = 8192
 _CHUNK_CHARACTERS = 1_000_000
+_FEW_FRAMES = 32  # NumPy runs the channel on this many sooner than a GPU launches its kernels
 
 
 class Link:
@@ -38,11 +39,13 @@ class Link:
     """
 
     def __init__(self, bundle: Bundle, chain: Chain, passed_over: Iterable[str] = ()) -> None:
-        golden.check(chain, golden.Golden(**bundle.tensors(GOLDEN)))
+        self._golden = golden.Golden(**bundle.tensors(GOLDEN))
+        self._checked_routes: set[tuple[int, int]] = set()
         self.config = bundle.manifest.architecture
         self.engine, self.precision, self.passed_over = chain.name, chain.precision, list(passed_over)
         self.device, self._chain = chain.device, chain
         self._tokenizer = load_tokenizer(bundle.manifest.tokenizer, bundle.file(TOKENIZER).read_text("utf-8"))
+        self._check_route(1, 1)
 
     @classmethod
     def load(
@@ -57,7 +60,7 @@ class Link:
         """Open the bundle at `path`, and check the engine against its golden outputs.
 
         Args:
-            engine: `auto`, `fused`, `onnx`, or an object such as `reference.TorchEngine`.
+            engine: `auto`, `fused`, `trt`, `onnx-cuda`, `onnx`, or an object such as `reference.TorchEngine`.
             precision: Allow only engines that compute in `fp32`, `fp16` or `int8`.
             threads: The most CPU cores that the engine may use; by default all.
             device: Allow only engines that run on `cpu`, `cuda` or `cuda:N`.
@@ -130,12 +133,22 @@ class Link:
         """`send` from tokens to tokens, shaped as for `transmit_tokens` and `receive_tokens`."""
         return self._send(self._checked(ids), channel, Search(beam, length_penalty), None)
 
+    def _check_route(self, frames: int, beam: int) -> None:
+        """A GPU runs other code for another batch size or beam, and a compiler may have got any of it wrong."""
+        if (route := (self._chain.route(frames, beam), beam)) not in self._checked_routes:
+            golden.check(self._chain, self._golden, *route)
+            self._checked_routes.add(route)
+
     def _send(self, tokens: Array, channel: AnyChannel | None, search: Search, text_index: Array | None) -> Array:
         if not (channel is None or callable(channel)):
             raise InputError(f"channel must be a channel, such as runtime.AWGN(snr_db=6), not {channel!r}.")
-        if len(tokens) and (received := self._chain.send(tokens, channel, search)) is not None:
-            return received
-        pieces = []
+        if len(tokens):
+            self._check_route(len(tokens), search.beam)
+            if (received := self._chain.send(tokens, channel, search)) is not None:
+                return received
+        pieces, given = [], tokens
+        if len(tokens) > _FEW_FRAMES and (channel is None or type(channel) in CHANNELS.values()):
+            tokens = self._chain.resident(tokens)  # so that the symbols need not leave a GPU
         for start in range(0, max(len(tokens), 1), _CHUNK_FRAMES):
             rows = slice(start, start + _CHUNK_FRAMES)
             frames = self._transmit(tokens[rows], None if text_index is None else text_index[rows])
@@ -143,13 +156,14 @@ class Link:
             if not isinstance(noisy, Frames) or len(noisy) != len(frames):
                 raise InputError("channel must return as many Frames as it gets: use frames.with_symbols(y).")
             pieces.append(self._receive(noisy, search))
-        return namespace(pieces[0]).concat(pieces)
+        return like(namespace(pieces[0]).concat(pieces), given)
 
     def _transmit(self, tokens: Array, text_index: Array | None) -> Frames:
         xp, per_token = namespace(tokens), self.config.symbols_per_token
         lengths = (tokens != PAD).sum(1)
         values = xp.zeros((*tokens.shape, 2 * per_token), dtype=xp.float32, device=tokens.device)
         if xp.any(sent := lengths > 0):
+            self._check_route(len(tokens), 1)
             values[sent] = self._chain.transmit(tokens[sent])
         symbols = from_pairs(xp.reshape(values, (len(tokens), 2 * per_token * tokens.shape[1])))
         return Frames(symbols, lengths * per_token, text_index)
@@ -166,6 +180,7 @@ class Link:
         if xp.any(sent := lengths > 0):
             pairs = to_pairs(symbols[sent, : int(lengths.max()) * per_token])
             values = xp.reshape(pairs, (len(pairs), -1, 2 * per_token))
+            self._check_route(len(values), search.beam)
             tokens[sent] = self._chain.receive(values, lengths[sent], search)
         return tokens
 

@@ -4,9 +4,10 @@ Sequences are int32 `[batch, length]`: the start mark, tokens up to the first en
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from runtime.architecture import END, PAD, START
 from runtime.arrays import Array, namespace
@@ -29,43 +30,113 @@ class Search:
             raise InputError(f"length_penalty must be from 0 to 10, not {self.length_penalty!r}.")
 
 
+class Guessing(NamedTuple):
+    """Greedy search: `tokens[:, : accepted + 1]` are final, the rest are guesses, and `ends` is where they end."""
+
+    tokens: Array
+    accepted: Array
+    ends: Array
+
+
+class Beams(NamedTuple):
+    """Beam search, with the `best` finished score and its `result`. A dead hypothesis scores minus infinity.
+
+    `lineage[batch, beam, slots]` marks the cache slots that each hypothesis descends from.
+    """
+
+    history: Array
+    scores: Array
+    lineage: Array
+    best: Array
+    result: Array
+    position: Array
+
+
+State = TypeVar("State", Guessing, Beams)
+# A step keeps every shape and reads no value, so it can be a CUDA graph. With the next state it returns
+# a summary: finished sequences, the most tokens that one still needs, and guesses that held and failed.
+Step = Callable[["Decoder", State, Any], tuple[State, Array]]
+SUMMARY = 4
+
+
 class Decoder(Protocol):
-    """A decoder with a cache of slots for each sequence of a batch."""
+    """A decoder with a cache of slots for each sequence of a batch. `shrinks` says whether it can `keep`."""
+
+    shrinks: bool
 
     def best(self, tokens: Array, positions: Array) -> Array:
         """The likeliest token behind each of `tokens[batch, window]`, cached at slots `positions`."""
 
-    def top(self, tokens: Array, position: int, lineage: Array) -> tuple[Array, Array]:
+    def top(self, tokens: Array, positions: Array, lineage: Array) -> tuple[Array, Array]:
         """Log-probabilities and ids, `[batch, beam, beam]`, of the likeliest tokens behind `tokens[batch, beam]`.
 
-        The tokens take the last `beam` slots of `lineage[batch, beam, slots]`, which marks the slots
-        that each descends from.
+        Hypothesis `i` is cached at slot `position * beam + i`, and sees the slots that its lineage marks.
         """
 
     def keep(self, rows: Array) -> None:
         """Forget every sequence but `rows`."""
+        return None
+
+    def advance(self, step: Step[State], state: State, setting: float) -> tuple[State, Array]:
+        """Take a step."""
+        return step(self, state, setting)
 
 
-def _worth_dropping(done: Array) -> bool:
-    """Dropping finished sequences copies the others' caches, so wait for a quarter of them."""
-    return 4 * int(done.sum()) >= len(done)
+def _verify(decoder: Decoder, state: Guessing, window: int) -> tuple[Guessing, Array]:
+    """Check `window` guesses. Predictions are final up to and including the first that differs from its guess."""
+    guesses, before, _ = state
+    xp, last = namespace(guesses), guesses.shape[1] - 1
+    rows, columns = xp.arange(len(guesses), device=guesses.device)[:, None], xp.arange(last + 1, device=guesses.device)
+    positions = before[:, None] + columns[:window]
+    positions = xp.where(positions < last, positions, last)
+    predicted = decoder.best(guesses[rows, positions], positions)
+    offset = columns - 1 - before[:, None]
+    tokens = xp.where((offset >= 0) & (offset < window), predicted[rows, offset % window], guesses)
+    failed = xp.min(xp.where(tokens != guesses, columns, last + 1), axis=1)
+    ends = xp.min(xp.where(tokens == END, columns, last), axis=1)
+    accepted = xp.minimum(xp.minimum(failed, before + window), ends)
+    misses = (accepted == failed).sum()
+    summary = (accepted == ends).sum(), (ends - accepted).max(), (accepted - before).sum() - misses, misses
+    return Guessing(tokens, accepted, ends), xp.stack(summary)
 
 
-def accept(tokens: Array, accepted: Array, predicted: Array) -> tuple[Array, Array, Array]:
-    """Verify guesses: `tokens[:, : accepted + 1]` are final, and `predicted` follows on from there.
+def _extend(decoder: Decoder, state: Beams, length_penalty: float) -> tuple[Beams, Array]:
+    """Keep the likeliest extensions. Those that end leave the beam, and the best one is remembered.
 
-    Predictions are final up to and including the first that differs from its guess, and the rest
-    are the next guesses. Returns the tokens, the new `accepted`, and where each sequence would end.
+    A hypothesis that can no longer beat it is dropped, which changes no result.
     """
-    xp = namespace(tokens)
-    window, last = predicted.shape[1], tokens.shape[1] - 1
-    columns = xp.arange(last + 1, device=tokens.device)
-    offset = columns - 1 - accepted[:, None]
-    rows = xp.arange(len(tokens), device=tokens.device)[:, None]
-    updated = xp.where((offset >= 0) & (offset < window), predicted[rows, offset % window], tokens)
-    reach = xp.min(xp.where(updated != tokens, columns, last), axis=1)
-    ends = xp.min(xp.where(updated == END, columns, last), axis=1)
-    return updated, xp.minimum(xp.minimum(reach, accepted + window), ends), ends
+    history, scores, lineage, best, result, position = state
+    xp, device, (batch, width, length) = namespace(history), history.device, history.shape
+    rows, beams, steps = xp.arange(batch, device=device)[:, None], xp.arange(width, device=device), length - 1
+    lineage = lineage | (xp.arange(lineage.shape[2], device=device) == (position * width + beams)[:, :, None])
+    log_probabilities, words = decoder.top(history[rows, beams, position], position + 0 * beams, lineage)
+    totals = xp.reshape(scores[:, :, None] + log_probabilities, (batch, -1))
+    chosen = xp.argsort(-totals, axis=1, stable=True)[:, :width]
+    parents, position = (rows, chosen // words.shape[2]), position + 1
+    scores, words = totals[rows, chosen], xp.reshape(words, totals.shape)[rows, chosen]
+    history = xp.where(xp.arange(length, device=device) == position[:, :, None], words[:, :, None], history[parents])
+
+    ended = (words == END) | (position == steps)
+    final = xp.where(ended, scores / xp.astype(position, xp.float32) ** length_penalty, -math.inf)
+    winner = rows[:, 0], xp.argmax(final, axis=1)
+    result = xp.where((final[winner] > best)[:, None], history[winner], result)
+    best = xp.maximum(best, final[winner])
+    scores = xp.where(ended | (scores / steps**length_penalty <= best[:, None]), -math.inf, scores)
+    finished = xp.all(scores == -math.inf, axis=1).sum()
+    return Beams(history, scores, lineage[parents], best, result, position), xp.stack([finished] * SUMMARY)
+
+
+def _worth_dropping(decoder: Decoder, finished: int, batch: int) -> bool:
+    """Dropping finished sequences copies the others' caches, so wait for a quarter of them."""
+    return finished == batch or (decoder.shrinks and 4 * finished >= batch)
+
+
+def _without(decoder: Decoder, state: State, owners: Array, done: Array) -> tuple[State, Array]:
+    live = namespace(done).nonzero(~done)[0]
+    if len(live):
+        decoder.keep(live)
+        state = type(state)(*(field[live] for field in state))
+    return state, owners[live]
 
 
 def _best_window(hit_rate: float, overhead: float, longest: int) -> int:
@@ -82,74 +153,38 @@ def greedy(decoder: Decoder, guess: Array, pass_overhead: int) -> Array:
     Each pass checks a window of guesses, sized by how often guesses have held and by the pass's fixed
     cost in tokens. A window of 1 is plain cached stepping, which large batches and bad guesses get.
     """
-    xp = namespace(guess)
-    last = guess.shape[1] - 1
-    columns = xp.arange(last + 1, device=guess.device)
+    xp, last = namespace(guess), guess.shape[1] - 1
+    columns, owners = xp.arange(last + 1, device=guess.device), xp.arange(len(guess), device=guess.device)
     tokens, result = xp.where(columns == 0, START, guess), xp.zeros_like(guess)
-    owners = xp.arange(len(guess), device=guess.device)
-    accepted = xp.zeros_like(owners)
-    ends = xp.min(xp.where(tokens == END, columns, last), axis=1)
-    hits, misses = 1.0, 0.01
+    state = Guessing(tokens, xp.zeros_like(owners), xp.min(xp.where(tokens == END, columns, last), axis=1))
+    hits, misses, longest = 1.0, 0.01, int(state.ends.max())
     while len(owners):
-        window = _best_window(hits / (hits + misses), pass_overhead / len(owners), int((ends - accepted).max()))
-        positions = accepted[:, None] + columns[:window]
-        positions = xp.where(positions < last, positions, last)
-        rows = xp.arange(len(owners), device=guess.device)[:, None]
-        guesses, before = tokens, accepted
-        tokens, accepted, ends = accept(tokens, accepted, decoder.best(tokens[rows, positions], positions))
-        done = accepted == ends
-        if pass_overhead:
-            changed = int((tokens != guesses)[rows[:, 0], accepted].sum())
-            hits, misses = hits + int((accepted - before).sum()) - changed, misses + changed
-        if _worth_dropping(done):
-            result[owners[done]] = xp.where(columns <= ends[:, None], tokens, PAD)[done]
-            live = xp.nonzero(~done)[0]
-            tokens, accepted, ends, owners = tokens[live], accepted[live], ends[live], owners[live]
-            if len(live):
-                decoder.keep(live)
+        window = _best_window(hits / (hits + misses), pass_overhead / len(owners), longest)
+        state, summary = decoder.advance(_verify, state, window)
+        finished, longest, held, failed = summary.tolist()
+        hits, misses = hits + held, misses + failed
+        if _worth_dropping(decoder, finished, len(owners)):
+            done = state.accepted == state.ends
+            result[owners[done]] = xp.where(columns <= state.ends[:, None], state.tokens, PAD)[done]
+            state, owners = _without(decoder, state, owners, done)
     return result
 
 
 def beam(decoder: Decoder, blank: Array, width: int, length_penalty: float) -> Array:
-    """Beam search, for as many sequences of as many tokens as `blank` holds.
-
-    Each step keeps the `width` likeliest extensions. Those that end leave the beam, and the best
-    one is remembered. A hypothesis that can no longer beat it is dropped, which changes no result.
-    """
-    xp, device = namespace(blank), blank.device
-    batch, steps = len(blank), blank.shape[1] - 1
-    result = xp.zeros_like(blank)
-    owners = xp.arange(batch, device=device)
-    history = xp.zeros((batch, width, steps + 1), dtype=blank.dtype, device=device)
+    """Beam search, for as many sequences of as many tokens as `blank` holds."""
+    xp, device, (batch, length) = namespace(blank), blank.device, blank.shape
+    history = xp.zeros((batch, width, length), dtype=blank.dtype, device=device)
     history[:, :, 0] = START
     scores = xp.full((batch, width), -math.inf, dtype=xp.float32, device=device)
+    best = scores[:, 0] + 0
     scores[:, 0] = 0
-    best = xp.full((batch,), -math.inf, dtype=xp.float32, device=device)
-    lineage = xp.zeros((batch, width, 0), dtype=xp.bool, device=device)
-    itself = xp.eye(width, dtype=xp.bool, device=device)
-    for step in range(steps):
-        rows = xp.arange(len(owners), device=device)
-        lineage = xp.concat([lineage, xp.broadcast_to(itself, (len(rows), width, width))], axis=2)
-        log_probabilities, words = decoder.top(history[:, :, step], step, lineage)
-        totals = xp.reshape(scores[:, :, None] + log_probabilities, (len(rows), -1))
-        chosen = xp.argsort(-totals, axis=1, stable=True)[:, :width]
-        parents = rows[:, None], chosen // words.shape[2]
-        scores, history, lineage = totals[rows[:, None], chosen], history[parents], lineage[parents]
-        history[:, :, step + 1] = xp.reshape(words, totals.shape)[rows[:, None], chosen]
-
-        ended = (history[:, :, step + 1] == END) | (step == steps - 1)
-        final = xp.where(ended, scores / (step + 1) ** length_penalty, -math.inf)
-        winner = xp.argmax(final, axis=1)
-        better = final[rows, winner] > best
-        result[owners[better]] = history[rows, winner][better]
-        best = xp.maximum(best, final[rows, winner])
-        scores = xp.where(ended | (scores / steps**length_penalty <= best[:, None]), -math.inf, scores)
-
-        done = xp.all(scores == -math.inf, axis=1)
-        if xp.all(done):
-            break
-        if _worth_dropping(done):
-            live = xp.nonzero(~done)[0]
-            owners, history, scores, best, lineage = (x[live] for x in (owners, history, scores, best, lineage))
-            decoder.keep(live)
+    lineage = xp.zeros((batch, width, length * width), dtype=xp.bool, device=device)
+    owners, result = xp.arange(batch, device=device), xp.zeros_like(blank)
+    state = Beams(history, scores, lineage, best, xp.zeros_like(blank), xp.zeros_like(owners)[:, None])
+    while len(owners):
+        state, summary = decoder.advance(_extend, state, length_penalty)
+        if _worth_dropping(decoder, int(summary[0]), len(owners)):
+            done = xp.all(state.scores == -math.inf, axis=1)
+            result[owners[done]] = state.result[done]
+            state, owners = _without(decoder, state, owners, done)
     return result

@@ -1,5 +1,6 @@
 """The DeepSC chain on any engine that runs stages, with the shared search."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,45 +15,72 @@ from runtime.engines.base import StageEngine
 from runtime.search import Search
 
 
-class StagedDecoder:
-    """The `decode` stage, or for a beam the `extend` stage, as a `search.Decoder`."""
+def first_guess(words: Array, lengths: Array, positions: int) -> Array:
+    """`words` as guesses for all positions, with the end mark where each frame's length puts it."""
+    xp = namespace(words)
+    return xp.where(xp.arange(positions, device=words.device) >= lengths[:, None] - 1, END, resized(words, positions))
 
-    _GROWTH = 8  # positions; attention reads the whole cache, so it starts short
+
+class CachedDecoder(searches.Decoder):
+    """The `decode` stage, or for a beam the `extend` stage, as the search needs it."""
+
+    _beam: int
+    _slots: int
+
+    @property
+    def stage(self) -> str:
+        return "decode" if self._beam == 1 else "extend"
+
+    def _reserve(self, positions: Array) -> None:
+        """Make room in the cache for `positions`."""
+
+    @abstractmethod
+    def _run(self, **inputs: Array) -> Sequence[Array]: ...
+
+    def best(self, tokens: Array, positions: Array) -> Array:
+        xp = namespace(tokens)
+        self._reserve(positions)
+        positions = xp.astype(positions, xp.int32)
+        visible = xp.arange(self._slots, device=tokens.device) <= positions[:, :, None]
+        return self._run(tokens=tokens, positions=positions, slots=positions, visible=visible)[0]
+
+    def top(self, tokens: Array, positions: Array, lineage: Array) -> tuple[Array, Array]:
+        xp = namespace(tokens)
+        self._reserve(positions)
+        positions = xp.astype(positions, xp.int32)
+        slots = positions * self._beam + xp.arange(self._beam, dtype=xp.int32, device=tokens.device)
+        visible = resized(lineage, self._slots, axis=2)
+        scores, words, *_ = self._run(tokens=tokens, positions=positions, slots=slots, visible=visible)
+        return scores, words
+
+
+class _GrowingDecoder(CachedDecoder):
+    """Attention reads the whole cache, so the cache starts short and loses its finished sequences."""
+
+    shrinks = True
+    _GROWTH = 8  # positions
 
     def __init__(self, engine: StageEngine, memory: Sequence[Array], lengths: Array, beam: int) -> None:
-        self._engine, self._beam, self._xp = engine, beam, namespace(lengths)
+        self._engine, self._beam, self._slots = engine, beam, 0
         self._fixed = {"lengths": lengths} | {f"memory_{i}": m for i, m in enumerate(memory)}
         self._cache = {f"cache_{i}": m[:, :, :0] for i, m in enumerate(memory)}
-        self._slots = 0
 
     def _bind(self) -> None:
-        self._run = self._engine.bind("decode" if self._beam == 1 else "extend", **self._fixed, **self._cache)
+        self._bound = self._engine.bind(self.stage, **self._fixed, **self._cache)
 
-    def _reserve(self, positions: int) -> None:
-        if positions * self._beam > self._slots:
-            self._slots = -(-positions // self._GROWTH) * self._GROWTH * self._beam
-            self._cache = {name: resized(x, self._slots, axis=2) for name, x in self._cache.items()}
+    def _run(self, **inputs: Array) -> Sequence[Array]:
+        return self._bound(**inputs)
+
+    def _reserve(self, positions: Array) -> None:
+        if (slots := (int(positions.max()) // self._GROWTH + 1) * self._GROWTH * self._beam) > self._slots:
+            self._slots = slots
+            self._cache = {name: resized(x, slots, axis=2) for name, x in self._cache.items()}
             self._bind()
 
     def keep(self, rows: Array) -> None:
         self._fixed = {name: x[rows] for name, x in self._fixed.items()}
         self._cache = {name: x[rows] for name, x in self._cache.items()}
         self._bind()
-
-    def best(self, tokens: Array, positions: Array) -> Array:
-        self._reserve(int(positions.max()) + 1)
-        positions = self._xp.astype(positions, self._xp.int32)
-        visible = self._xp.arange(self._slots, device=tokens.device) <= positions[:, :, None]
-        return self._run(tokens=tokens, positions=positions, slots=positions, visible=visible)[0]
-
-    def top(self, tokens: Array, position: int, lineage: Array) -> tuple[Array, Array]:
-        xp = self._xp
-        self._reserve(position + 1)
-        positions = xp.full_like(tokens, position)
-        slots = positions * self._beam + xp.arange(self._beam, dtype=xp.int32, device=tokens.device)
-        visible = resized(lineage, self._slots, axis=2)
-        scores, words = self._run(tokens=tokens, positions=positions, slots=slots, visible=visible)
-        return scores, words
 
 
 class StagedChain(Chain):
@@ -61,6 +89,9 @@ class StagedChain(Chain):
     def __init__(self, engine: StageEngine, config: DeepSCConfig) -> None:
         self.engine, self.config = engine, config
         self.name, self.precision, self.device = engine.name, engine.precision, engine.device
+
+    def resident(self, array: Array) -> Array:
+        return self.engine.asarray(array)
 
     def transmit(self, tokens: Array) -> Array:
         ids = self.engine.asarray(tokens)
@@ -82,15 +113,14 @@ class StagedChain(Chain):
         xp = namespace(values)
         values, lengths = values[rows, :longest], lengths[rows]
         hidden, *memory = engine.run("receive", symbols=values)
-        decoder = StagedDecoder(engine, memory, lengths, search.beam)
+        decoder = _GrowingDecoder(engine, memory, lengths, search.beam)
         guess = xp.zeros((len(lengths), self.config.max_tokens), dtype=xp.int32, device=values.device)
         if search.beam > 1:
             return searches.beam(decoder, guess, search.beam, search.length_penalty)
         overhead = engine.pass_overhead if len(lengths) <= engine.pass_overhead else 0
         if overhead:
-            guess[:, :longest] = engine.run("guess", hidden=hidden, symbols=values)[0]
-        past_end = xp.arange(guess.shape[1], device=values.device) >= lengths[:, None] - 1
-        return searches.greedy(decoder, xp.where(past_end, END, guess), overhead)
+            guess = engine.run("guess", hidden=hidden, symbols=values)[0]
+        return searches.greedy(decoder, first_guess(guess, lengths, self.config.max_tokens), overhead)
 
     def _in_batches(self, work: Callable[[StageEngine, Array, int], Array], lengths: Array, tokens: int) -> Array:
         """What `work(engine, rows, longest)` gives for batches of about `tokens`, in the order of `lengths`."""

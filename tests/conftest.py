@@ -1,12 +1,17 @@
 import os
+import re
 import subprocess
 import sys
 from functools import cache
 from pathlib import Path
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # thread pools that share cores spin against each other
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 GPU = torch.cuda.is_available()
@@ -39,20 +44,33 @@ def command(*arguments, cwd=None, stdin=""):
     )
 
 
-def random_frames(lengths, words=300, positions=31, seed=0):
+def random_frames(lengths, words=300, positions=12, seed=0):
     tokens = np.random.default_rng(seed).integers(3, words, (len(lengths), positions), dtype=np.int32)
     for frame, length in zip(tokens, lengths, strict=True):
         frame[0], frame[length - 1], frame[length:] = 1, 2, 0
     return tokens
 
 
+def made_once(tmp_path_factory, name, make):
+    """The path that `make` writes. Parallel workers share it."""
+    base = tmp_path_factory.getbasetemp()
+    path = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.making"):
+        if not path.exists():
+            make(path)
+    return path
+
+
 @pytest.fixture(scope="session")
 def shipped(tmp_path_factory):
     """The shipped model, exported by the README's command."""
-    folder = tmp_path_factory.mktemp("shipped")
-    result = command("-m", "export", "deepsc", cwd=folder)
-    assert result.returncode == 0, result.stderr
-    return folder / result.stdout.strip()
+
+    def export(path):
+        result = command("-m", "export", "deepsc", cwd=path.parent.parent)
+        assert (result.returncode, result.stdout) == (0, "bundles/deepsc\n"), result.stderr
+
+    return made_once(tmp_path_factory, "shipped/bundles/deepsc", export)
 
 
 @pytest.fixture(scope="session")
@@ -72,27 +90,40 @@ def odd(odd_files, tmp_path_factory):
     from export.shortcuts import add_shortcuts
     from export.sources import checkpoint_source
 
-    source = checkpoint_source(*odd_files, heads=4)
-    shortcuts = add_shortcuts(source.model, None, effort=0.01)
-    assert shortcuts.shortlist
-    assert shortcuts.guess_width
-    path = tmp_path_factory.mktemp("odd") / "bundle"
-    export_bundle(source._replace(shortcuts=shortcuts), path, ["fp32", "fp16", "int8"])
-    return path
+    def export(path):
+        source = checkpoint_source(*odd_files, heads=4)
+        source.model.config = source.model.config.model_copy(update={"max_tokens": 12})  # spares the interpreter
+        shortcuts = add_shortcuts(source.model, None, effort=0.02)
+        assert shortcuts.shortlist
+        assert shortcuts.guess_width
+        export_bundle(source._replace(shortcuts=shortcuts), path, ["fp32", "fp16", "int8"])
+
+    return made_once(tmp_path_factory, "odd", export)
 
 
 @cache
 def open_link(bundle, engine):
-    """A link on `torch`, on `onnx-PRECISION`, or on `fused` held to its `frame` or its `tiled` tier."""
+    """A link on an engine, `onnx-PRECISION`, `driver-BACKEND`, or `fused-frame` or `-tiled` for one tier."""
     from reference import TorchEngine
-    from runtime import Link
+    from runtime import EngineUnavailableError, Link
     from runtime.bundle import Bundle
 
+    if engine in ("trt", "onnx-cuda"):
+        try:
+            return Link.load(bundle, engine)
+        except EngineUnavailableError as reason:
+            if not re.search("not installed|no NVIDIA|does not support", str(reason)):
+                raise
+            pytest.skip(str(reason))
     name, _, variant = engine.partition("-")
     if name == "torch":
         return Link.load(bundle, TorchEngine.load(bundle))
     if name == "onnx":
         return Link.load(bundle, name, precision=variant)
+    if name == "driver":
+        from tests.torch_backend import driver_chain
+
+        return Link(Bundle(bundle), driver_chain(bundle, variant))
     pytest.importorskip("triton")
     from runtime.fused.chain import FusedChain
     from runtime.fused.settings import Settings

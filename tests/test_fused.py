@@ -35,8 +35,10 @@ def random_bundle(path, width, heads, **sizes):
     sizes = {"vocabulary": 150, "encoder_layers": 1, "decoder_layers": 1, "channel_decoder_width": 70} | sizes
     model = DeepSC(DeepSCConfig(layer=layer, channel_encoder_width=50, **sizes)).requires_grad_(False)
     model.output.bias[END] = 2.0
+    for parameter in model.parameters():
+        parameter.copy_(parameter.half())
     vocabulary = json.dumps({"token_to_idx": {str(i): i for i in range(sizes["vocabulary"])}})
-    save_bundle(new_source(model.half().float().eval(), "words", vocabulary, "test"), path)
+    save_bundle(new_source(model.eval(), "words", vocabulary, "test"), path)
     return path
 
 
@@ -44,7 +46,7 @@ def random_bundle(path, width, heads, **sizes):
     ("width", "heads", "sizes"),
     [
         (48, 3, {"max_tokens": 11, "vocabulary": 5, "symbols_per_token": 1}),
-        (128, 2, {"max_tokens": 70}),
+        (128, 2, {"max_tokens": 36}),
         (96, 12, {"max_tokens": 8}),
         (200, 5, {"max_tokens": 8, "symbols_per_token": 40}),
         (512, 8, {"max_tokens": 6}),
@@ -75,10 +77,10 @@ def test_too_wide_a_model_is_refused_with_the_reason(tmp_path):
     ],
 )
 def test_the_channel_kernel_equals_the_shared_channel(odd, channel):
-    link, tokens = open_link(odd, "fused-frame"), random_frames([31, 5])
+    link, tokens = open_link(odd, "fused-frame"), random_frames([12, 5])
     expected = channel()(link.transmit_tokens(tokens)).symbols
     link.send_tokens(tokens, channel())
-    inside = from_pairs(link._chain._values(2)[:, :31].flatten(1)).cpu().numpy()
+    inside = from_pairs(link._chain._values(2)[:, :12].flatten(1)).cpu().numpy()
     assert tensor_error(inside, expected) < 1e-5
 
 

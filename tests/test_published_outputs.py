@@ -7,7 +7,7 @@ from export.build import export_bundle
 from export.sources import checkpoint_source
 from runtime import Frames
 from runtime.golden import TOLERANCES, tensor_error
-from tests.conftest import GPU, SHARED, open_link, standard
+from tests.conftest import GPU, SHARED, made_once, open_link, standard
 
 MODELS = {"public": ("weights.safetensors", 8), "small": ("checkpoint_80.pth", 4)}
 
@@ -17,12 +17,17 @@ def published(request, tmp_path_factory):
     folder, (checkpoint, heads) = SHARED / "deepsc" / request.param, MODELS[request.param]
     if not folder.exists():
         pytest.skip("the published checkpoints are not beside the repository")
-    bundle = tmp_path_factory.mktemp(request.param) / "bundle"
-    export_bundle(checkpoint_source(folder / checkpoint, folder / "vocab.json", heads), bundle, fit_guess=False)
+
+    def export(path):
+        export_bundle(checkpoint_source(folder / checkpoint, folder / "vocab.json", heads), path, fit_guess=False)
+
+    bundle = made_once(tmp_path_factory, request.param, export)
     return bundle, dict(np.load(folder / "golden.npz"))
 
 
-@pytest.mark.parametrize("engine", ["torch", "onnx-fp32", "fused-frame", "fused-tiled"])
+@pytest.mark.parametrize(
+    "engine", ["torch", "onnx-fp32", "fused-frame", "fused-tiled", "driver-torch", "trt", "onnx-cuda"]
+)
 def test_every_engine_reproduces_them(published, engine):
     bundle, golden = published
     if engine.startswith("fused") and not GPU:

@@ -19,10 +19,11 @@ def next_word(seed, prefix, words):
     return (logits - np.logaddexp.reduce(logits)).astype(np.float32)
 
 
-class TableDecoder:
+class TableDecoder(search.Decoder):
     """Sees a prefix only through its cache, as a real decoder does."""
 
     def __init__(self, seeds, words):
+        self.shrinks = seeds[0] % 2 == 0
         self.seeds, self.words, self.passes = np.array(seeds), words, 0
         self.cache = np.full((len(seeds), 4096), 99)
 
@@ -36,8 +37,8 @@ class TableDecoder:
         best = [[next_word(seed, row[: p + 1], self.words).argmax() for p in at] for seed, row, at in rows]
         return like(np.array(best, np.int32), tokens)
 
-    def top(self, tokens, position, lineage):
-        beam = tokens.shape[1]
+    def top(self, tokens, positions, lineage):
+        beam, position = tokens.shape[1], int(positions[0, 0])
         self.cache[:, position * beam : (position + 1) * beam] = to_numpy(tokens)
         rows = zip(self.seeds, self.cache, to_numpy(lineage), strict=True)
         table = np.array([[next_word(seed, row[: len(m)][m], self.words) for m in masks] for seed, row, masks in rows])

@@ -21,6 +21,12 @@ from runtime.bundle import Bundle
 from runtime.errors import EngineUnavailableError
 
 
+def summed_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """For a query or a few, the compiler fuses this into faster kernels than PyTorch's own attention."""
+    weights = ((queries[:, :, :, None] * keys[:, :, None]).sum(4) * scale + mask).softmax(3)
+    return (weights[..., None] * values[:, :, None]).sum(3)
+
+
 class StaticChain:
     """The chain at fixed shapes. Hypotheses share one cache through a mask, so a beam never copies it."""
 
@@ -64,16 +70,17 @@ class StaticChain:
         """The best hypothesis of each frame after `steps` steps."""
         memory, memory_mask = self._front(tokens, deviation)
         batch, heads, _, head_width = memory[0].keys.shape
-        slots = -(-steps * beam // 8) * 8
+        length = self._model.config.max_tokens
+        slots = -(-length * beam // 8) * 8
         cache = [Entries(*(x.new_zeros(batch, heads, slots, head_width) for x in entries)) for entries in memory]
-        history = torch.full((batch, beam, steps + 1), START, device=tokens.device)
+        history = torch.full((batch, beam, length), START, device=tokens.device)
         scores = torch.full((batch, beam), -torch.inf, device=tokens.device)
         scores[:, 0].zero_()
         lineage = torch.zeros(batch, beam, slots, dtype=torch.bool, device=tokens.device)
         state = history, scores, lineage, torch.zeros(1, dtype=torch.long, device=tokens.device)
         for _ in range(steps):
             state = self._step(*state, memory, memory_mask, cache)
-        return state[0][:, 0]
+        return state[0][:, 0, : steps + 1]
 
 
 class CompiledPeer:
@@ -85,6 +92,19 @@ class CompiledPeer:
             raise EngineUnavailableError("The compiled peer needs a GPU, and PyTorch sees none.")
         torch._dynamo.config.recompile_limit = 256
         model = load_model(Bundle(bundle, graphs=False)).to("cuda", torch.float16)
+        import os
+
+        v = os.environ.get("PEER", "")
+
+        def bmm(q, k, v, mask, scale):
+            return (q @ k.transpose(2, 3) * scale + mask).softmax(3) @ v
+
+        for name, module in model.named_modules():
+            if hasattr(module, "mix"):
+                if name.startswith("decoder") and "sum" in v:
+                    module.mix = summed_attention
+                if name.startswith("encoder") and "bmm" in v:
+                    module.mix = bmm
         self._length = model.config.max_tokens
         self._chain = StaticChain(model, lambda function: torch.compile(function, dynamic=False, fullgraph=True))
 

@@ -90,8 +90,8 @@ class _Decoder(CachedDecoder):
             _copy(self._state, state)
 
         def work() -> None:
-            following, summary = step(self, self._state, setting)
-            _copy((*self._state, self._summary), (*following, summary))
+            after: tuple[Any, Tensor] = step(self, self._state, setting)
+            _copy((*self._state, self._summary), (*after[0], after[1]))
 
         self._chain.replay((id(self), setting, self._turn), work)
         self._turn = 1 - self._turn
@@ -116,8 +116,11 @@ class DeviceChain(Chain):
         self._decoders: dict[tuple[int, int], _Decoder] = {}
         self._lock = threading.Lock()
 
-    def routes(self) -> tuple[int, ...]:
-        return 1, self.ranges[0]["batch"] + 1
+    def route(self, frames: int, beam: int) -> int:
+        return min(1 << (frames - 1).bit_length(), self._most(beam))
+
+    def _most(self, beam: int) -> int:
+        return max(sizes["batch"] for sizes in self.ranges if sizes["window"] >= beam)
 
     def resident(self, array: Array) -> Tensor:
         return array.detach().to(self.gpu) if isinstance(array, Tensor) else torch.tensor(array, device=self.gpu)
@@ -152,11 +155,9 @@ class DeviceChain(Chain):
         return self._in_buckets(work, search.beam, values, lengths)
 
     def _in_buckets(self, work: Callable[..., Tensor], beam: int, *arrays: Array) -> Array:
-        most = max(sizes["batch"] for sizes in self.ranges if sizes["window"] >= beam)
-
         def whole() -> Tensor:
             pieces = []
-            for parts in zip(*(self.resident(array).split(most) for array in arrays), strict=True):
+            for parts in zip(*(self.resident(array).split(self._most(beam)) for array in arrays), strict=True):
                 count = len(parts[0])
                 # Copies of the last frame fill the bucket, since they end no later than it does.
                 rows = torch.arange(1 << (count - 1).bit_length(), device=self.gpu).clamp_max(count - 1)

@@ -20,14 +20,18 @@ _SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime
 def require_onnxruntime_gpu() -> None:
     installed = {name for name in ("onnxruntime", "onnxruntime-gpu") if any(True for _ in distributions(name=name))}
     if len(installed) == 2:
-        raise EngineUnavailableError(f"onnxruntime and onnxruntime-gpu are both installed, over each other. Run: {_SWAP}")
+        raise EngineUnavailableError(
+            f"onnxruntime and onnxruntime-gpu are both installed, over each other. Run: {_SWAP}"
+        )
     if "onnxruntime-gpu" not in installed:
         raise EngineUnavailableError(f"onnxruntime-gpu is not installed. Run: {_SWAP}")
 
 
 def plans_for(config: DeepSCConfig, precision: Precision, gpu: torch.device | None) -> Plans:
     """The plans for `gpu`, or with none, portable ones."""
-    return Plans(load_library(gpu is not None), torch.cuda.get_device_name(gpu) if gpu else "", precision, largest_sizes(config))
+    return Plans(
+        load_library(gpu is not None), torch.cuda.get_device_name(gpu) if gpu else "", precision, largest_sizes(config)
+    )
 
 
 def open_device_engine(

@@ -30,7 +30,9 @@ def load_library(has_gpu: bool) -> Any:
     if not installed:
         raise EngineUnavailableError(f"TensorRT is not installed. Install it with: {_INSTALL}.")
     if not has_gpu and RTX not in installed:
-        raise EngineUnavailableError('TensorRT needs a GPU even to build. TensorRT-RTX does not: pip install ".[trt-rtx]"')
+        raise EngineUnavailableError(
+            'TensorRT needs a GPU even to build. TensorRT-RTX does not: pip install ".[trt-rtx]"'
+        )
     try:
         library = import_module(installed[0] if has_gpu else RTX)
     except (ImportError, OSError) as error:
@@ -52,14 +54,14 @@ class Plans:
     """Plans for one library and `gpu`, each named by a hash of all that it depends on."""
 
     def __init__(self, library: Any, gpu: str, precision: Precision, ranges: Sequence[Sizes]) -> None:
-        self._trt, self._precision, self._ranges = library, precision, ranges
+        self.library, self._precision, self.ranges = library, precision, ranges
         self._portable = library.__name__ == RTX
         self.logger = library.Logger(library.Logger.ERROR)
         target = f"{library.__name__} {library.__version__} {'portable' if self._portable else gpu}"
         self.folder = cache_folder() / "".join(c if c.isalnum() or c == "." else "-" for c in target)
 
     def path(self, stage: str, graph: bytes) -> Path:
-        key = hashlib.sha256(graph + repr(self._ranges).encode()).hexdigest()[:24]
+        key = hashlib.sha256(graph + repr(self.ranges).encode()).hexdigest()[:24]
         return self.folder / f"{stage}-{self._precision}-{key}.plan"
 
     def get(self, graphs: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -75,7 +77,7 @@ class Plans:
         return plans
 
     def _build(self, stage: str, graph: bytes) -> bytes:
-        trt = self._trt
+        trt = self.library
         builder = trt.Builder(self.logger)
         # Strong typing takes the precision from the graph, which is the only way in TensorRT 11.
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -85,7 +87,7 @@ class Plans:
             raise EngineUnavailableError(f"TensorRT refused the graph of stage {stage}:\n{faults}")
         config = builder.create_builder_config()
         config.clear_flag(trt.BuilderFlag.TF32)  # it is on by default, and would make fp32 inexact
-        for largest in self._ranges:
+        for largest in self.ranges:
             least = dict.fromkeys(largest, 1) | {"length": 2, "cached": 2}
             profile = builder.create_optimization_profile()
             for name, port in read_signature(graph).inputs.items():

@@ -1,7 +1,6 @@
 """The `trt` back end. Its calls are checked against TensorRT's bindings, but it has never run on a GPU."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -16,12 +15,13 @@ class TensorRTBackend:
     name = "trt"
     capturable = True
 
-    def __init__(
-        self, trt: Any, plans: Plans, graphs: Mapping[str, bytes], precision: Precision, ranges: Sequence[Sizes]
-    ) -> None:
-        self.precision, self._trt, self._ranges = precision, trt, ranges
+    def __init__(self, plans: Plans, graphs: Mapping[str, bytes], precision: Precision) -> None:
+        trt = plans.library
+        self.precision, self._trt, self._ranges = precision, trt, plans.ranges
         self._runtime = trt.Runtime(plans.logger)
-        self._engines = {stage: self._runtime.deserialize_cuda_engine(plan) for stage, plan in plans.get(graphs).items()}
+        self._engines = {
+            stage: self._runtime.deserialize_cuda_engine(plan) for stage, plan in plans.get(graphs).items()
+        }
         if any(engine is None for engine in self._engines.values()):
             raise EngineUnavailableError(
                 f"TensorRT {trt.__version__} cannot load its plans here: they are for another version or GPU. "

@@ -1,6 +1,6 @@
 """What a model asks of an engine that runs its stages."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from runtime.architecture import Precision
@@ -8,6 +8,13 @@ from runtime.arrays import Array
 
 # An output called `next_x` is input `x` after the stage has updated it. Engines update in place.
 UPDATED = "next_"
+# A stage called `x_pruned` gives what `x` gives with less work, but has shapes that depend on its data.
+PRUNED = "_pruned"
+
+
+def portable(graphs: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The graphs that any engine can run, a CUDA graph included."""
+    return {stage: graph for stage, graph in graphs.items() if not stage.endswith(PRUNED)}
 
 
 class StageEngine(Protocol):

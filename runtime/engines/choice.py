@@ -1,17 +1,21 @@
 """Opening an engine by name. A named engine never falls back; `auto` says what it passed over."""
 
+import ctypes
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from numbers import Integral
 
-from runtime.architecture import Precision
-from runtime.bundle import Bundle, graph_file
+from runtime.architecture import PRECISIONS, Precision
+from runtime.bundle import Bundle
 from runtime.chain import Chain
+from runtime.engines.base import portable
 from runtime.errors import EngineUnavailableError, InputError
+from runtime.fused.support import interpreted, require_fit
 from runtime.staged import StagedChain
 
-PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
 
 
 @dataclass(frozen=True)
@@ -25,42 +29,71 @@ class EngineOptions:
     def __post_init__(self) -> None:
         if self.precision not in (None, *PRECISIONS):
             raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}.")
-        if self.threads is not None and (not isinstance(self.threads, Integral) or self.threads < 1):
+        if self.threads is not None and (not isinstance(self.threads, int | Integral) or self.threads < 1):
             raise InputError(f"threads must be a whole number of at least 1, not {self.threads!r}.")
 
 
-def _open_onnx(bundle: Bundle, options: EngineOptions) -> Chain:
-    from runtime.engines.onnx import OnnxEngine
-
+def _graphs(bundle: Bundle, asked: Precision | None, *allowed: Precision) -> tuple[dict[str, bytes], Precision]:
+    """The graphs in the precision that was asked for, or else in the first allowed one that the bundle has."""
     manifest = bundle.manifest
-    if options.device not in (None, "cpu"):
-        raise EngineUnavailableError(f"it runs on the CPU, not on {options.device}")
-    precision = options.precision or next((p for p in PRECISIONS if p in manifest.graphs), "fp32")
+    precision = asked or next((p for p in allowed if p in manifest.graphs), allowed[0])
+    if precision not in allowed:
+        raise EngineUnavailableError(f"it computes in {' or '.join(allowed)}, not in {precision}.")
     if precision not in manifest.graphs:
         raise EngineUnavailableError(
             f"the bundle has no {precision} graphs. Add them with: "
             f"python -m export {manifest.architecture.model} --bundle {bundle.path} --precision {precision}"
         )
-    graphs = {stage: bundle.file(graph_file(precision, stage)).read_bytes() for stage in manifest.graphs[precision]}
-    return StagedChain(OnnxEngine(graphs, precision, options.threads), manifest.architecture)
+    return bundle.graphs(precision), precision
+
+
+def _require_gpu(device: str | None, *packages: str, extra: str) -> None:
+    """Checked before the slow imports, which a machine with no GPU is spared."""
+    if device is not None and not device.startswith("cuda"):
+        raise EngineUnavailableError(f"it runs on a CUDA device, not on {device}.")
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        raise EngineUnavailableError("no NVIDIA GPU driver was found. The onnx engine needs none.") from None
+    if not all(map(find_spec, packages)):
+        raise EngineUnavailableError(f'it needs {" and ".join(packages)}. Install with: pip install "{extra}"')
+
+
+def _open_onnx(bundle: Bundle, options: EngineOptions) -> Chain:
+    from runtime.engines.onnx import OnnxEngine
+
+    if options.device not in (None, "cpu"):
+        raise EngineUnavailableError(f"it runs on the CPU, not on {options.device}.")
+    graphs, precision = _graphs(bundle, options.precision, *PRECISIONS)
+    return StagedChain(OnnxEngine(graphs, precision, options.threads), bundle.manifest.architecture)
 
 
 def _open_fused(bundle: Bundle, options: EngineOptions) -> Chain:
-    from runtime.fused.support import require_driver, require_fit
-
     if options.precision not in (None, "fp16"):
-        raise EngineUnavailableError(f"it computes in fp16, not in {options.precision}")
+        raise EngineUnavailableError(f"it computes in fp16, not in {options.precision}.")
     require_fit(bundle.manifest.architecture)
-    require_driver(options.device)  # before the slow imports, which a machine with no GPU is spared
-    if not (find_spec("torch") and find_spec("triton")):
-        raise EngineUnavailableError('it needs PyTorch and Triton. Install them with: pip install ".[fused]"')
+    if not interpreted():
+        _require_gpu(options.device, "torch", "triton", extra=".[fused]")
     from runtime.fused.chain import FusedChain
 
     return FusedChain(bundle, options.device)
 
 
+def _open_on_device(name: str, bundle: Bundle, options: EngineOptions) -> Chain:
+    _require_gpu(options.device, "torch", "onnx", extra=".")
+    from runtime.device.opening import open_device_engine
+
+    graphs, precision = _graphs(bundle, options.precision, "fp32", "fp16")
+    return open_device_engine(name, portable(graphs), precision, bundle.manifest.architecture, options.device)
+
+
 # Fastest first.
-ENGINES: dict[str, Callable[[Bundle, EngineOptions], Chain]] = {"fused": _open_fused, "onnx": _open_onnx}
+ENGINES: dict[str, Callable[[Bundle, EngineOptions], Chain]] = {
+    "fused": _open_fused,
+    "trt": partial(_open_on_device, "trt"),
+    "onnx-cuda": partial(_open_on_device, "onnx-cuda"),
+    "onnx": _open_onnx,
+}
 
 
 def open_engine(bundle: Bundle, name: str, options: EngineOptions) -> tuple[Chain, list[str]]:
@@ -68,10 +101,14 @@ def open_engine(bundle: Bundle, name: str, options: EngineOptions) -> tuple[Chai
     if name != "auto" and name not in ENGINES:
         hint = " Pass reference.TorchEngine(bundle) to run PyTorch." if name == "torch" else ""
         raise InputError(f"There is no engine {name!r} here. Choose from auto, {', '.join(ENGINES)}.{hint}")
-    reasons: list[str] = []
+    refused: dict[str, list[str]] = {}
     for candidate in ENGINES if name == "auto" else [name]:
         try:
-            return ENGINES[candidate](bundle, options), reasons
+            return ENGINES[candidate](bundle, options), _explained(refused)
         except EngineUnavailableError as reason:
-            reasons.append(f"The {candidate} engine cannot run: {reason}")
-    raise EngineUnavailableError("\n".join(reasons))
+            refused.setdefault(str(reason), []).append(candidate)
+    raise EngineUnavailableError("\n".join(_explained(refused)))
+
+
+def _explained(refused: dict[str, list[str]]) -> list[str]:
+    return [f"Cannot use {' or '.join(names)}: {reason}" for reason, names in refused.items()]

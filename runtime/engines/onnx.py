@@ -9,7 +9,7 @@ import onnxruntime
 
 from runtime.architecture import Precision
 from runtime.arrays import Array, to_numpy
-from runtime.engines.base import UPDATED
+from runtime.engines.base import PRUNED, UPDATED
 
 _MOST_THREADS_IN_A_BATCH = 4
 
@@ -44,7 +44,8 @@ class OnnxEngine:
                 options.add_session_config_entry("session.force_spinning_stop", "1")
                 options.enable_mem_pattern = False  # it would keep a plan for every shape it meets
                 options.log_severity_level = 3
-                session = onnxruntime.InferenceSession(self._graphs[stage], options, ["CPUExecutionProvider"])
+                graph = self._graphs.get(stage + PRUNED) or self._graphs[stage]
+                session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
                 self._sessions[stage] = session, [output.name for output in session.get_outputs()]
             return self._sessions[stage]
 

@@ -13,11 +13,13 @@ from runtime.arrays import Array, like, namespace
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.chain import Chain
 from runtime.channels import CHANNELS, AnyChannel, Channel
+from runtime.cuda import Graphs, open_gpu
 from runtime.errors import EngineUnavailableError
-from runtime.fused.graphs import Graphs, InterpretedGraphs, open_device
+from runtime.fused.interpreter import InterpretedGraphs
 from runtime.fused.passes import Passes
 from runtime.fused.settings import Settings
 from runtime.fused.shape import Shape
+from runtime.fused.support import interpreted
 from runtime.fused.weights import PackedWeights
 from runtime.fused.workspace import Port, Workspace, bytes_per_slot
 from runtime.search import Search
@@ -47,20 +49,22 @@ class FusedChain(Chain):
     def __init__(self, bundle: Bundle, device: str | None = None, settings: Settings | None = None) -> None:
         self.config, self._shortcuts = bundle.manifest.architecture, bundle.manifest.shortcuts or Shortcuts()
         self._settings = settings or Settings()
-        self._device = open_device(device)
+        self._device = torch.device("cpu") if interpreted() else open_gpu(device)
+        if not interpreted() and torch.cuda.get_device_capability(self._device) < (8, 0):
+            raise EngineUnavailableError("it needs a GPU of compute capability 8.0 or later.")
         self.device = self._device.type
         self._graphs = Graphs(self._device) if self._device.type == "cuda" else InterpretedGraphs()
-        self._shape = Shape.of(self.config, self._settings.overlap and self._graphs.can_overlap)
+        self._shape = Shape.of(
+            self.config, self._settings.overlap and self._graphs.can_overlap, self._settings.swap_below
+        )
         self._weights = PackedWeights(bundle.tensors(WEIGHTS), self.config, self._shortcuts, self._shape, self._device)
         frame_bytes = self._shape.span * bytes_per_slot(self._shape, self.config.decoder_layers)
         self._most = min(MAX_HYPOTHESES, _power_of_two(WORKSPACE_BYTES // frame_bytes // 2 + 1))
         self._lock = threading.Lock()
         self._grow(1)
 
-    def routes(self) -> tuple[int, ...]:
-        if self._device.type != "cuda" or not self._shape.fits_one_program:
-            return (1,)
-        return 1, self._settings.frame_jobs + 1
+    def route(self, frames: int, beam: int) -> int:
+        return 3 if self.device == "cpu" else min(_power_of_two(frames), max(1, self._most // _power_of_two(beam)))
 
     def transmit(self, tokens: Array) -> Array:
         return self._in_chunks(self._transmit, 1, tokens)

@@ -161,10 +161,10 @@ class Passes:
             block += 3 * matrix
             attend(cache, cache, decoding)
             if decoding:
-                self._on_rows(tiled.between, rows, tally, cache, *self._matrices, block, 0, 1, 0)
+                self._on_rows(tiled.between, rows, tally, cache, *self._matrices, block, matrix, 0, 1, 0)
                 block += 2 * matrix
                 attend(cache, space.buffers.memory[:, i], False)
             following = (0, coder_pairs) if i == layers - 1 else (3, 0)
-            arguments = caches[min(i + 1, layers - 1)], *self._matrices, block, self._pairs, *following
+            arguments = caches[min(i + 1, layers - 1)], *self._matrices, block, matrix, self._pairs, *following
             self._on_rows(tiled.between, rows, tally, *arguments)
             block += matrix + 2 * self._pairs

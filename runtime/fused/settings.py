@@ -43,12 +43,14 @@ class Settings:
     first_passes: int = 2
     later_passes: int = 3
     overlap: bool = True
+    swap_below: int = 64
+    some_from: int = 4096
 
     def rows(self, rows: int, shape: Shape) -> Launch:
         """For a kernel that holds `rows` of the residual stream in all."""
         if shape.lanes > 128:
             return Launch(32 if shape.lanes > 256 or rows <= 4096 else 64, 8, 2)
-        return self.few_rows if rows <= 4096 else self.some_rows if rows <= self.busy_rows else self.many_rows
+        return self.few_rows if rows <= self.some_from else self.some_rows if rows <= self.busy_rows else self.many_rows
 
     def words(self, rows: int, shape: Shape) -> Launch:
         return self.few_words if rows <= 256 or shape.lanes > 128 else self.many_words

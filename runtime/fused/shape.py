@@ -37,9 +37,10 @@ class Shape:
     epsilon: float
     score_scale: float
     overlap: bool
+    swap_below: int = 64
 
     @classmethod
-    def of(cls, config: DeepSCConfig, overlap: bool) -> Self:
+    def of(cls, config: DeepSCConfig, overlap: bool, swap_below: int = 64) -> Self:
         layer = config.layer
         lanes = max(128, next_power_of_2(layer.width))
         head = max(16, next_power_of_2(layer.head_width))
@@ -57,6 +58,7 @@ class Shape:
             epsilon=layer.norm_epsilon,
             score_scale=layer.head_width**-0.5 * 1.4426950408889634,
             overlap=overlap,
+            swap_below=swap_below,
         )
 
     @property

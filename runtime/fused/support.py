@@ -1,6 +1,5 @@
 """Whether the fused engine can run, found out without importing PyTorch or Triton."""
 
-import ctypes
 import os
 
 from runtime.architecture import DeepSCConfig
@@ -22,16 +21,3 @@ def require_fit(config: DeepSCConfig) -> None:
         raise EngineUnavailableError("it handles up to 64 symbols a token.")
     if layer.pre_norm or layer.activation != "relu":
         raise EngineUnavailableError("it handles post-norm layers with ReLU only.")
-
-
-def require_driver(device: str | None) -> None:
-    if interpreted():
-        return
-    if device is not None and not device.startswith("cuda"):
-        raise EngineUnavailableError(f"it runs on a CUDA device, not on {device}.")
-    try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        raise EngineUnavailableError(
-            'no NVIDIA driver was found. It needs a GPU of compute capability 8.0 or later and pip install ".[fused]"'
-        ) from None

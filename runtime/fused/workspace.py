@@ -14,6 +14,7 @@ from runtime.channels import Channel
 from runtime.fused.shape import Shape
 
 CANDIDATES = 1 << 20
+MAX_TILE = 256
 
 
 class Buffers(NamedTuple):
@@ -67,7 +68,7 @@ class Workspace:
             real=zeros(single, 8),
             state=zeros(whole, frames, 4),
             jobs=zeros(whole, frames, 4),
-            rows=zeros(whole, slots),
+            rows=zeros(whole, slots + MAX_TILE),
             tokens=zeros(whole, slots),
             best=zeros(torch.int64, slots),
             lineage=zeros(whole, slots),
@@ -89,7 +90,8 @@ class Workspace:
             pinned(torch.int64, 4), pinned(single, 8), pinned(*tokens), pinned(*tokens), pinned(whole, frames)
         )
         self.device = self.host._replace(sent=zeros(*tokens), received=zeros(*tokens))
-        self._whole, self._real, self.sent, self.received, self.finished = (x.numpy() for x in self.host)
+        whole_array, real_array, self.sent, self.received, self.finished = (x.numpy() for x in self.host)
+        self._whole, self._real = whole_array.data, real_array.data
 
     def describe_call(self, frames: int, channel: Channel | None, length_penalty: float) -> None:
         """Write what changes from call to call, so that the graphs need not."""

@@ -4,7 +4,7 @@ import pytest
 
 from bench.__main__ import SAMPLES
 from bench.parity import compare
-from bench.systems import Case, Engine, Spec
+from bench.systems import Case, Engine, Spec, open_link
 from bench.timing import batches
 from bench.worker import peak_memory
 from tests.conftest import needs_gpu, standard
@@ -14,12 +14,12 @@ pytestmark = pytest.mark.parametrize("name", ["torch", "onnx", pytest.param("fus
 
 def test_load(benchmark, shipped, name):
     benchmark.group = "load"
-    assert benchmark.pedantic(Engine, (shipped, Spec(name)), rounds=3).link.engine == name
+    assert benchmark.pedantic(open_link, (shipped, Spec(name)), rounds=3).engine == name
 
 
 @pytest.mark.parametrize("batch", [1, 8, 64, 1024])
 def test_send(benchmark, shipped, name, batch):
-    engine, case = Engine(shipped, Spec(name)), Case()
+    engine, case = Engine(open_link(shipped, Spec(name))), Case()
     frames = engine.link.tokenize(SAMPLES.read_text("utf-8").splitlines())[0]
     (send,), inputs = engine.ways(case, batch, 0), batches(frames, batch)
     benchmark.group = f"batch {batch}"

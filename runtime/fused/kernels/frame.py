@@ -41,7 +41,7 @@ def _layers(
                     k, v = tl.load(entries, sent[:, None], 0), tl.load(entries + S.inner, sent[:, None], 0)
         else:
             u = tl.maximum(y, 0).to(tl.float16)
-        z = parts.product(u, blocks.load([(index + 1) * S.block, 0]).T) + bias
+        z = parts.product(u, blocks.load([(index + 1) * S.block, 0]).T, None, S) + bias
         if role == 0:
             v = z.to(tl.float16)
         else:

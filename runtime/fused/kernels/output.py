@@ -15,7 +15,7 @@ LOWEST = tl.constexpr(-3e38)
 def _logits(h, matrix, words, index, S: tl.constexpr):
     """A block's logits. Each carries its column in its last bits, so one maximum finds value and place."""
     columns = tl.arange(0, S.block)
-    logits = parts.product(h, matrix.load([index * S.block, 0]).T)
+    logits = tl.dot(h, matrix.load([index * S.block, 0]).T)
     logits += tl.load(words.bias + index * S.block + columns)[None, :]
     return ((logits.to(tl.int32, bitcast=True) & -S.block) | columns[None, :]).to(tl.float32, bitcast=True)
 

@@ -30,11 +30,11 @@ def load_job(buffers, tally, index):
 
 @triton.jit
 def load_tile(buffers, tally, ROWS: tl.constexpr):
-    """Whether this program has any rows, their slots, and which of them exist."""
+    """Whether this program has any rows, their slots, and which of them exist. The others are old slots."""
     first = tl.program_id(0) * ROWS
     index = first + tl.arange(0, ROWS)
     count = row_count(tally)
-    return first < count, tl.load(buffers.rows + index, index < count, 0), index < count
+    return first < count, tl.load(buffers.rows + index), index < count
 
 
 @triton.jit
@@ -44,9 +44,9 @@ def at(base, slots, stride, COLUMNS: tl.constexpr):
 
 
 @triton.jit
-def product(x, w, total=None):
+def product(x, w, total, S: tl.constexpr):
     """`total + x @ w`. Hopper's matrix units want 64 rows, so fewer swap sides with the weights."""
-    if x.shape[0] >= 64:
+    if x.shape[0] >= S.swap_below:
         result = tl.dot(x, w, total)
     elif total is None:
         result = tl.dot(w.T, x.T).T
@@ -64,14 +64,14 @@ def vector(vectors, index, which, COLUMNS: tl.constexpr, S: tl.constexpr):
 @triton.jit
 def read(h, blocks, vectors, index, S: tl.constexpr):
     """One block of a linear map from the stream: `[rows, lanes]` to `[rows, block]`."""
-    return product(h, blocks.load([index * S.block, 0]).T) + vector(vectors, index, 0, S.block, S)
+    return product(h, blocks.load([index * S.block, 0]).T, None, S) + vector(vectors, index, 0, S.block, S)
 
 
 @triton.jit
 def write(x, u, blocks, index, S: tl.constexpr):
     """Add one block of a linear map to the stream `x`, without its bias."""
     w = blocks.load([index * S.block, 0])
-    return product(u.to(tl.float16), w.T if S.block == S.lanes else w, x)
+    return product(u.to(tl.float16), w.T if S.block == S.lanes else w, x, S)
 
 
 @triton.jit
@@ -94,7 +94,10 @@ def feed_forward(x, h, blocks, vectors, first, PAIRS: tl.constexpr, S: tl.conste
     """Add the network of `h` to `x`, without its last bias. The hidden layer stays in registers."""
     for pair in range(PAIRS):
         index = first + 2 * pair
-        x = write(x, tl.maximum(read(h, blocks, vectors, index, S), 0), blocks, index + 1, S)
+        # Adding a zero that the compiler cannot foresee copies `h`. Without the copy, the ptxas of
+        # Triton 3.6 reuses the registers of `h` for the hidden layer, and never restores them.
+        fresh = h + (index < 0).to(tl.float16) if h.shape[0] >= S.swap_below else h
+        x = write(x, tl.maximum(read(fresh, blocks, vectors, index, S), 0), blocks, index + 1, S)
     return x
 
 

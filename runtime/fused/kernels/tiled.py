@@ -31,9 +31,9 @@ def enter(buffers, tally, cache, table, blocks, vectors, first, beam, ROWS: tl.c
         _hand_on(x, buffers, cache, slots, live, blocks, vectors, first, 3, S)
 
 
-@triton.jit(do_not_specialize=["first"])
+@triton.jit(do_not_specialize=["first", "merges"])
 def between(
-    buffers, tally, cache, blocks, vectors, first,
+    buffers, tally, cache, blocks, vectors, first, merges,
     PAIRS: tl.constexpr, PARTS: tl.constexpr, CODER_PAIRS: tl.constexpr, ROWS: tl.constexpr, S: tl.constexpr,
 ):  # fmt: skip
     """From an attention's output, through `PAIRS` of feed-forward blocks, to what comes next.
@@ -46,9 +46,9 @@ def between(
     if exists:
         x = tl.load(parts.at(buffers.stream, slots, S.lanes, S.lanes))
         mixed = parts.at(buffers.mixed, slots, S.inner, S.block)
-        for i in range(S.inner // S.block):
+        for i in range(merges):  # as a real loop, it fetches its inputs together and then frees their room
             x = parts.write(x, tl.load(mixed + i * S.block), blocks, first + i, S)
-        first += S.inner // S.block
+        first += merges
         x = parts.close(x, vectors, first - 1, S)
         if PAIRS:
             x = parts.feed_forward(x, x.to(tl.float16), blocks, vectors, first, PAIRS, S)

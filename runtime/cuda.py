@@ -1,4 +1,4 @@
-"""CUDA graphs of kernel launches, and their stand-in for Triton's interpreter."""
+"""A GPU, and CUDA graphs of work on it."""
 
 from collections.abc import Callable, Hashable
 from typing import Protocol, TypeVar
@@ -6,7 +6,6 @@ from typing import Protocol, TypeVar
 import torch
 
 from runtime.errors import EngineUnavailableError, InputError
-from runtime.fused.support import interpreted
 
 T = TypeVar("T")
 
@@ -15,9 +14,7 @@ class Event(Protocol):
     def synchronize(self) -> None: ...
 
 
-def open_device(name: str | None) -> torch.device:
-    if interpreted():
-        return torch.device("cpu")
+def open_gpu(name: str | None) -> torch.device:
     if not torch.cuda.is_available():
         raise EngineUnavailableError("PyTorch sees no GPU. It needs an NVIDIA GPU and a CUDA build of PyTorch.")
     try:
@@ -27,8 +24,6 @@ def open_device(name: str | None) -> torch.device:
     device = torch.device("cuda", torch.cuda.current_device() if index is None else index)
     if device.index >= torch.cuda.device_count():
         raise EngineUnavailableError(f"there is no {device}; PyTorch sees {torch.cuda.device_count()} GPUs.")
-    if torch.cuda.get_device_capability(device) < (8, 0):
-        raise EngineUnavailableError(f"{torch.cuda.get_device_name(device)} is older than compute capability 8.0.")
     return device
 
 
@@ -77,29 +72,3 @@ class Graphs:
     def clear(self) -> None:
         self.finish()
         self._graphs.clear()
-
-
-class InterpretedGraphs:
-    """Runs work only when it is waited for, since the interpreter gains nothing by running ahead."""
-
-    can_overlap = False
-
-    def __init__(self) -> None:
-        self._queue: list[Callable[[], None]] = []
-
-    def on_device(self, work: Callable[..., T], *arguments: object) -> T:
-        self.clear()
-        return work(*arguments)
-
-    def run(self, key: Hashable, work: Callable[[], None]) -> Event:
-        self._queue.append(work)
-        return self
-
-    def synchronize(self) -> None:
-        self._queue.pop(0)()
-
-    def finish(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        self._queue.clear()

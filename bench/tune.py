@@ -1,0 +1,84 @@
+"""Checking and timing the fused engine's candidate launch settings on this machine's GPU."""
+
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bench.parity import Standard
+from bench.systems import Case, Engine
+from bench.timing import batches, measure
+from runtime import Frames, Link
+from runtime.bundle import Bundle
+from runtime.engines.onnx import available_cores
+from runtime.fused.chain import FusedChain
+from runtime.fused.settings import Launch, Settings
+
+
+class Candidate(NamedTuple):
+    """Settings that differ from the defaults, and the batch size and beam at which they matter."""
+
+    changes: dict[str, Any]
+    batch: int
+    beam: int = 1
+
+
+_TRIALS: list[tuple[int, int, dict[str, list[Any]]]] = [
+    (1, 1, {"frame": [Launch(32, 8, 2)], "overlap": [False], "first_passes": [1, 3], "later_passes": [2, 6]}),
+    (256, 1, {"frame_jobs": [64, 256]}),
+    (1024, 1, {"some_rows": [Launch(64, 4, 1), Launch(128, 8, 3)], "wide_attention": [Launch(32, 4, 1)]}),
+    (1024, 4, {"top_words": [Launch(128, 8, 2)]}),
+    (
+        8192,
+        1,
+        {
+            "many_rows": [Launch(64, 4, 1), Launch(128, 8, 2)],
+            "many_words": [Launch(128, 4, 2)],
+            "narrow_attention": [Launch(32, 2, 1), Launch(32, 4, 1)],
+            "window": [1, 4],
+        },
+    ),
+]
+CANDIDATES = [
+    Candidate(changes, batch, beam)
+    for batch, beam, options in _TRIALS
+    for changes in [{}, *({name: value} for name, values in options.items() for value in values)]
+]
+
+
+def _link(path: Path, candidate: Candidate) -> Link:
+    bundle = Bundle(path)
+    return Link(bundle, FusedChain(bundle, settings=replace(Settings(), **candidate.changes)))
+
+
+def _identical(path: Path, candidate: Candidate, received: Frames, expected: np.ndarray) -> float:
+    """The share of frames decoded as PyTorch does. It also leaves the kernels in Triton's cache."""
+    link, groups = _link(path, candidate), batches(np.arange(len(received)), candidate.batch)
+    same = []
+    for _ in range(-(-len(received) // candidate.batch)):
+        rows = next(groups)
+        found = link.receive_tokens(Frames(received.symbols[rows], received.lengths[rows]), candidate.beam)
+        same.append((found == expected[rows]).all(1))
+    return float(np.mean(same))
+
+
+def tune_settings(path: Path, frames: np.ndarray) -> None:
+    """Print a line for each candidate. Each is first checked in a process of its own, in case it crashes."""
+    standard = Standard(path)
+    answers = {beam: standard.answers(frames[:512], Case(snr_db=6, beam=beam))[1:] for beam in (1, 4)}
+    with ProcessPoolExecutor(min(available_cores(), 12), get_context("spawn"), max_tasks_per_child=1) as pool:
+        checks = [pool.submit(_identical, path, candidate, *answers[candidate.beam]) for candidate in CANDIDATES]
+    print(f"{'batch':>5} {'beam':>4} {'same':>6} {'us, 12 dB':>10} {'us, 0 dB':>10}  setting")
+    for candidate, check in zip(CANDIDATES, checks, strict=True):
+        head, name = f"{candidate.batch:5} {candidate.beam:4}", candidate.changes or "the defaults"
+        if check.exception():
+            warnings.warn(f"{name} failed: {check.exception()}", stacklevel=1)
+            print(f"{head} {'FAIL':>6} {'-':>10} {'-':>10}  {name}")
+            continue
+        engine = Engine(_link(path, candidate))
+        timings = (measure(engine, Case("awgn", snr, candidate.beam), frames, candidate.batch, 0.2) for snr in (12, 0))
+        print(head, f"{check.result():6.1%}", *(f"{t.p50_s * 1e6:10,.0f}" for t in timings if t), f" {name}")

@@ -1,0 +1,41 @@
+"""PyTorch stages behind the device driver, so that the driver runs for real wherever PyTorch does."""
+
+import torch
+
+from reference import load_model
+from reference.deepsc_stages import deepsc_stages
+from runtime.bundle import Bundle
+from runtime.device.driver import DeviceChain
+from runtime.device.onnx_cuda import OnnxCudaBackend
+from runtime.device.signature import read_signature
+from runtime.engines.base import UPDATED, portable
+
+
+class TorchBackend:
+    """Like TensorRT, it leaves its inputs alone and writes only to the buffers that were bound."""
+
+    name, precision, capturable = "driver", "fp32", True
+
+    def __init__(self, bundle, device):
+        self.stages = deepsc_stages(load_model(bundle).to(device))
+
+    def bind(self, stage, sizes, tensors):
+        function, inputs, outputs = self.stages[stage]
+        assert len({tensor.data_ptr() for tensor in tensors.values()}) == len(tensors)
+
+        def launch():
+            given = {name: tensors[name].clone() if UPDATED + name in outputs else tensors[name] for name in inputs}
+            for name, value in zip(outputs, function(**given), strict=True):
+                tensors[name].copy_(value)
+
+        return launch
+
+
+def driver_chain(path, backend):
+    """The driver on `torch` stages, on a GPU if there is one, or on `ort`'s CPU provider."""
+    bundle = Bundle(path)
+    device = torch.device("cuda:0" if backend == "torch" and torch.cuda.is_available() else "cpu")
+    graphs = portable(bundle.graphs("fp32"))
+    runner = TorchBackend(bundle, device) if backend == "torch" else OnnxCudaBackend(graphs, "fp32", device)
+    signatures = {stage: read_signature(graph) for stage, graph in graphs.items()}
+    return DeviceChain(runner, signatures, bundle.manifest.architecture, device)
