@@ -57,9 +57,13 @@ def measure(system: System, case: Case, frames: np.ndarray, batch: int, seconds:
     ways = system.ways(case, batch, steps)
     if not ways:
         return None
-    for way in ways:
-        run(way, 0, 1)  # compiles, where the system does
-    trials = [float(np.median(run(way, seconds / 5, 1))) for way in ways]
+
+    def trial(way: Send) -> float:
+        first = run(way, 0, 1)  # compiles, where the system does
+        slow = first[0] > seconds and system.device == "cpu"  # and then long enough to judge by
+        return float(np.median(first if slow else run(way, seconds / 5, 1)))
+
+    trials = list(map(trial, ways))
     times = run(ways[int(np.argmin(trials))], seconds, _LEAST_CALLS)
     p50, p99 = np.percentile(times, [50, 99]).tolist()
     return Timing(p50, p99, batch / float(times.mean()), len(times))

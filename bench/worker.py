@@ -64,6 +64,11 @@ def measure_system(plan: Plan, spec: Spec) -> Measured:
     console.note(f"Measuring {spec}.")
     timings: dict[Case, dict[int, Timing]] = {case: {} for case in plan.received}
     for case, row in timings.items():
+        # A peer runs a fixed number of steps, so the channel makes no difference to it.
+        alike = next(other for other in timings if (other.beam, other.frames) == (case.beam, case.frames))
+        if alike != case and not isinstance(system, Engine):
+            row.update(timings[alike])
+            continue
         for batch in plan.batch_sizes:
             # The slowest systems would take minutes over the largest batches.
             if row and batch / max(timing.frames_per_s for timing in row.values()) > 10 * plan.seconds:

@@ -14,6 +14,7 @@ from reference.storage import load_model
 from runtime.architecture import Precision
 from runtime.arrays import Array
 from runtime.bundle import Bundle
+from runtime.cuda import to_tensor
 from runtime.engines.base import UPDATED
 from runtime.errors import EngineUnavailableError
 
@@ -42,7 +43,7 @@ class TorchEngine:
         return cls(deepsc_stages(model), precision, device)
 
     def asarray(self, array: Array) -> Tensor:
-        return array.detach().to(self.device) if isinstance(array, Tensor) else torch.tensor(array, device=self.device)
+        return to_tensor(array, self.device)
 
     def run(self, stage: str, **inputs: Tensor) -> Sequence[Tensor]:
         function, _, names = self.stages[stage]

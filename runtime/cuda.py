@@ -5,6 +5,7 @@ from typing import Protocol, TypeVar
 
 import torch
 
+from runtime.arrays import Array
 from runtime.errors import EngineUnavailableError, InputError
 
 T = TypeVar("T")
@@ -25,6 +26,13 @@ def open_gpu(name: str | None) -> torch.device:
     if device.index >= torch.cuda.device_count():
         raise EngineUnavailableError(f"there is no {device}; PyTorch sees {torch.cuda.device_count()} GPUs.")
     return device
+
+
+def to_tensor(array: Array, device: torch.device | str) -> torch.Tensor:
+    """An array or a tensor on `device`, with no gradient. A NumPy array is copied, so it may be read-only."""
+    if isinstance(array, torch.Tensor):
+        return array.detach().to(device)
+    return torch.from_numpy(array.copy()).to(device)
 
 
 class Graphs:

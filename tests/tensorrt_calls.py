@@ -4,7 +4,6 @@ python -m tests.tensorrt_calls tensorrt_bindings|tensorrt_rtx BUNDLE
 """
 
 import ctypes
-import os
 import re
 import subprocess
 import sys
@@ -27,14 +26,13 @@ def import_bindings(name):
     """TensorRT's own libraries take gigabytes. Empty ones let its bindings load, which is all we need."""
     if name == "tensorrt_bindings":
         extension = next(Path(find_spec(name).origin).parent.glob("*.so")).read_bytes()
+        entries = set(re.findall(rb"(?<=\0)(?:create\w+_INTERNAL|get\w*PluginRegistry|getNvOnnx\w+|initLibNv\w+)", extension))
+        source = b"".join(b"void %s(void) {}\n" % entry for entry in entries)
         with tempfile.TemporaryDirectory() as folder:
-            for library in set(re.findall(rb"libnv\w+\.so\.\d+", extension)):
-                path = f"{folder}/{library.decode()}"
-                subprocess.run(
-                    ["cc", "-shared", f"-Wl,-soname,{library.decode()}", "-o", path, "-xc", os.devnull], check=True
-                )
-                ctypes.CDLL(path)
-        sys.setdlopenflags(os.RTLD_LAZY)
+            for library in map(bytes.decode, set(re.findall(rb"libnv\w+\.so\.\d+", extension))):
+                build = ["cc", "-shared", f"-Wl,-soname,{library}", "-o", f"{folder}/{library}", "-xc", "-"]
+                subprocess.run(build, input=source, check=True)
+                ctypes.CDLL(f"{folder}/{library}")
     return import_module(name)
 
 

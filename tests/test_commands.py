@@ -37,7 +37,7 @@ def test_a_word_vocabulary_tells_what_it_lost(shipped, odd):
     ("arguments", "cause"),
     [
         ("runtime send hi --snr nan", "snr_db must be a number"),
-        ("runtime send hi --snr loud", "'loud' is not a valid"),
+        ("runtime send hi --snr loud", "Invalid value for '--snr'"),
         ("runtime send hi --channel fibre", "no channel 'fibre'"),
         ("runtime send hi --beam 0", "beam must be"),
         ("runtime send hi --bundle nowhere", "no bundle at nowhere"),

@@ -11,7 +11,7 @@ from runtime import search as searches
 from runtime.architecture import DeepSCConfig, Precision
 from runtime.arrays import Array, like, resized
 from runtime.chain import Chain
-from runtime.cuda import Graphs
+from runtime.cuda import Graphs, to_tensor
 from runtime.device.signature import Signature, Sizes, largest_sizes
 from runtime.engines.base import UPDATED
 from runtime.search import Search, State
@@ -123,7 +123,7 @@ class DeviceChain(Chain):
         return max(sizes["batch"] for sizes in self.ranges if sizes["window"] >= beam)
 
     def resident(self, array: Array) -> Tensor:
-        return array.detach().to(self.gpu) if isinstance(array, Tensor) else torch.tensor(array, device=self.gpu)
+        return to_tensor(array, self.gpu)
 
     def replay(self, key: Hashable, work: Callable[[], None]) -> None:
         if self._graphs and self._capture:

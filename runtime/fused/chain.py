@@ -13,7 +13,7 @@ from runtime.arrays import Array, like, namespace
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.chain import Chain
 from runtime.channels import CHANNELS, AnyChannel, Channel
-from runtime.cuda import Graphs, open_gpu
+from runtime.cuda import Graphs, open_gpu, to_tensor
 from runtime.errors import EngineUnavailableError
 from runtime.fused.interpreter import InterpretedGraphs
 from runtime.fused.passes import Passes
@@ -136,7 +136,7 @@ class FusedChain(Chain):
         passes, count, beam = self._passes, len(tokens), search.beam
         first, later = self._settings.first_passes, self._settings.later_passes
         if values is not None:
-            self._values(count)[:, : values.shape[1]] = torch.asarray(values)
+            self._values(count)[:, : values.shape[1]] = to_tensor(values, self._device)
             self._values(count)[:, values.shape[1] :] = 0
 
         def decode(done: int, more: int, live: int) -> None:

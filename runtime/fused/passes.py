@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import triton.language as tl
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 from triton.runtime.errors import OutOfResources
@@ -10,6 +11,7 @@ from runtime.architecture import DeepSCConfig, Shortcuts
 from runtime.fused.kernels import channel, frame, output, search, tiled
 from runtime.fused.settings import Launch, Settings
 from runtime.fused.shape import Shape
+from runtime.fused.support import interpreted
 from runtime.fused.weights import PackedWeights, Table
 from runtime.fused.workspace import Port, Workspace
 
@@ -151,6 +153,8 @@ class Passes:
         launch = self.settings.narrow_attention if queries <= 8 else self.settings.wide_attention
         grid = jobs, cdiv(window, queries), shape.inner // shape.group
 
+        merges = tl.constexpr(matrix) if interpreted() else matrix  # the interpreter loops over constants only
+
         def attend(cache: Tensor, source: Tensor, causal: bool) -> None:
             arguments = cache, source, source.stride(0), causal, beam, queries, launch.tile
             self._launch(tiled.attention, grid, launch, tally, *arguments)
@@ -161,10 +165,10 @@ class Passes:
             block += 3 * matrix
             attend(cache, cache, decoding)
             if decoding:
-                self._on_rows(tiled.between, rows, tally, cache, *self._matrices, block, matrix, 0, 1, 0)
+                self._on_rows(tiled.between, rows, tally, cache, *self._matrices, block, merges, 0, 1, 0)
                 block += 2 * matrix
                 attend(cache, space.buffers.memory[:, i], False)
             following = (0, coder_pairs) if i == layers - 1 else (3, 0)
-            arguments = caches[min(i + 1, layers - 1)], *self._matrices, block, matrix, self._pairs, *following
+            arguments = caches[min(i + 1, layers - 1)], *self._matrices, block, merges, self._pairs, *following
             self._on_rows(tiled.between, rows, tally, *arguments)
             block += matrix + 2 * self._pairs

@@ -51,7 +51,7 @@ def product(x, w, total, S: tl.constexpr):
     elif total is None:
         result = tl.dot(w.T, x.T).T
     else:
-        result = tl.dot(w.T, x.T, total.T).T
+        result = total + tl.dot(w.T, x.T).T
     return result
 
 
