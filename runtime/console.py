@@ -31,7 +31,7 @@ def application() -> typer.Typer:
 def run(command: Callable[[], object]) -> None:
     """Run a command. A mistake exits with status 2, and a failed parity check with 1."""
     warnings.showwarning = lambda message, *_, **__: note(f"Note: {message}")
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         command()
     except BrokenPipeError:

@@ -23,19 +23,18 @@ MAX_CORPUS_BYTES = 256 << 20
 def read_lines(path: Path | None) -> Iterator[str]:
     """The lines of a UTF-8 file, gzipped if its name says so, or of standard input, without line ends."""
     name = path or "Standard input"
-    not_text = InputError(f"{name} is not UTF-8 text. Save it as UTF-8.")
     opener = gzip.open if path and path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") if path else open(sys.stdin.fileno(), encoding="utf-8-sig") as file:
         try:
             # An endless line is cut just past the limit.
             for number, line in enumerate(iter(lambda: file.readline(MAX_TEXT_CHARACTERS + 2), ""), 1):
                 if "\0" in line:
-                    raise not_text
+                    raise InputError(f"{name} is not UTF-8 text: line {number} holds a NUL byte. Save it as UTF-8.")
                 if len(text := line.removesuffix("\n")) > MAX_TEXT_CHARACTERS:
                     raise InputError(f"{name}, line {number}, is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
                 yield text
         except UnicodeDecodeError:
-            raise not_text from None
+            raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
         except (EOFError, gzip.BadGzipFile, zlib.error):
             raise InputError(f"{name} is truncated or not a gzip file.") from None
 

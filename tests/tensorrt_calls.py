@@ -26,7 +26,9 @@ def import_bindings(name):
     """TensorRT's own libraries take gigabytes. Empty ones let its bindings load, which is all we need."""
     if name == "tensorrt_bindings":
         extension = next(Path(find_spec(name).origin).parent.glob("*.so")).read_bytes()
-        entries = set(re.findall(rb"(?<=\0)(?:create\w+_INTERNAL|get\w*PluginRegistry|getNvOnnx\w+|initLibNv\w+)", extension))
+        entries = set(
+            re.findall(rb"(?<=\0)(?:create\w+_INTERNAL|get\w*PluginRegistry|getNvOnnx\w+|initLibNv\w+)", extension)
+        )
         source = b"".join(b"void %s(void) {}\n" % entry for entry in entries)
         with tempfile.TemporaryDirectory() as folder:
             for library in map(bytes.decode, set(re.findall(rb"libnv\w+\.so\.\d+", extension))):

@@ -17,7 +17,6 @@ from runtime.fused.support import interpreted, require_fit
 from runtime.staged import StagedChain
 
 
-
 @dataclass(frozen=True)
 class EngineOptions:
     """What the caller has asked of an engine. `None` leaves the choice to it."""
