@@ -63,7 +63,7 @@ def benchmark(
     batch: Annotated[
         list[int] | None, typer.Option(min=1, max=MAX_BATCH, help="By default 1, 8, 64, 1024 and, on a GPU, 8192.")
     ] = None,
-    suite: Annotated[bool, typer.Option("--suite", help="The seven cases of docs/speed.md.")] = False,
+    suite: Annotated[bool, typer.Option("--suite", help="Seven cases, with all systems taking turns.")] = False,
     seconds: Annotated[float, typer.Option(help="How long to time each cell.")] = 1.0,
     json_file: Annotated[
         Path | None, typer.Option("--json", dir_okay=False, help="Also write the results here.")
@@ -93,11 +93,12 @@ def benchmark(
         every = opened.manifest.graphs if name == "onnx" and not precision else {}
         specs += [Spec(name, kind) for kind in every] or [Spec(name, precision)]
     from bench.report import add_ratios, print_report
-    from bench.run import run_benchmark
+    from bench.run import Options, run_benchmark
 
     sizes = batch or [1, 8, 64, 1024, *([8192] if best_device() == "cuda" else [])]
     peers = None if peer is None else [name for name in peer if name != "none"]
-    results = run_benchmark(opened.path, tokens, specs, bool(engine), peers, cases, sizes, seconds)
+    options = Options(specs, bool(engine), peers, cases, sorted(set(sizes)), seconds, take_turns=suite)
+    results = run_benchmark(opened.path, tokens, options)
     add_ratios(results)
     print_report(results)
     if json_file:

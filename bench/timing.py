@@ -1,16 +1,14 @@
 """Timing one system on one workload."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.systems import Case, Send, System
+from bench.systems import Case, System
 from runtime.architecture import PAD
-
-_LEAST_CALLS = 3
 
 
 class Timing(NamedTuple):
@@ -34,36 +32,37 @@ def batches(frames: np.ndarray, size: int) -> Iterator[np.ndarray]:
     return (frames[np.arange(start, start + size) % len(frames)] for start in count(0, size))
 
 
-def _time(send: Send, inputs: Iterator[Any], seconds: float, least: int) -> np.ndarray:
-    times: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while len(times) < least or time.perf_counter() < deadline:
-        batch = next(inputs)
-        began = time.perf_counter()
-        send(batch)
-        times.append(time.perf_counter() - began)
-    return np.array(times)
-
-
-def measure(system: System, case: Case, frames: np.ndarray, batch: int, seconds: float) -> Timing | None:
-    """Time the system's fastest way for about `seconds`, after a warm-up. `None` if it has no way."""
-    frames = frames_of(case, frames)
-    steps = round(float((frames != PAD).sum(1).mean())) - 1
-    prepare: Callable[[np.ndarray], Any] = getattr(system, "prepare", lambda tokens: tokens)
-
-    def run(send: Send, seconds: float, least: int) -> np.ndarray:
-        return _time(send, map(prepare, batches(frames, batch)), seconds, least)
-
-    ways = system.ways(case, batch, steps)
-    if not ways:
-        return None
-
-    def trial(way: Send) -> float:
-        first = run(way, 0, 1)  # compiles, where the system does
-        slow = first[0] > seconds and system.device == "cpu"  # and then long enough to judge by
-        return float(np.median(first if slow else run(way, seconds / 5, 1)))
-
-    trials = list(map(trial, ways))
-    times = run(ways[int(np.argmin(trials))], seconds, _LEAST_CALLS)
+def summarize(times: Sequence[float], batch: int) -> Timing:
     p50, p99 = np.percentile(times, [50, 99]).tolist()
-    return Timing(p50, p99, batch / float(times.mean()), len(times))
+    return Timing(p50, p99, batch / float(np.mean(times)), len(times))
+
+
+class Cell:
+    """One system on one case and batch size. It is warmed up and tries each of its ways, unless `way` names one."""
+
+    def __init__(
+        self, system: System, case: Case, frames: np.ndarray, batch: int, seconds: float, way: int | None = None
+    ) -> None:
+        frames = frames_of(case, frames)
+        prepare: Callable[[np.ndarray], Any] = getattr(system, "prepare", lambda tokens: tokens)
+        self._ways = system.ways(case, batch, steps=round(float((frames != PAD).sum(1).mean())) - 1)
+        trials = []
+        for index in range(len(self._ways)) if way is None or not self._ways else [way]:
+            self.way, self._inputs = index, map(prepare, batches(frames, batch))
+            times = self.run(0)  # compiles, where the system does
+            if times[0] < seconds or system.device != "cpu":
+                times = self.run(seconds / 2)
+            trials.append((float(np.mean(times)), self.way))
+        self.way = min(trials, default=(0, 0))[1]
+        self._inputs = map(prepare, batches(frames, batch))
+
+    def run(self, seconds: float) -> list[float]:
+        """The times of calls for about `seconds`: one at least, or none if the system has no way."""
+        times: list[float] = []
+        deadline = time.perf_counter() + seconds
+        while self._ways and (not times or time.perf_counter() < deadline):
+            batch = next(self._inputs)
+            began = time.perf_counter()
+            self._ways[self.way](batch)
+            times.append(time.perf_counter() - began)
+        return times

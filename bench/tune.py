@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.parity import Standard
 from bench.systems import Case, Engine
-from bench.timing import batches, measure
+from bench.timing import Cell, batches
 from runtime import Frames, Link
 from runtime.bundle import Bundle
 from runtime.engines.onnx import available_cores
@@ -80,5 +80,5 @@ def tune_settings(path: Path, frames: np.ndarray) -> None:
             print(f"{head} {'FAIL':>6} {'-':>10} {'-':>10}  {name}")
             continue
         engine = Engine(_link(path, candidate))
-        timings = (measure(engine, Case("awgn", snr, candidate.beam), frames, candidate.batch, 0.2) for snr in (12, 0))
-        print(head, f"{check.result():6.1%}", *(f"{t.p50_s * 1e6:10,.0f}" for t in timings if t), f" {name}")
+        cells = (Cell(engine, Case("awgn", snr, candidate.beam), frames, candidate.batch, 0.1) for snr in (12, 0))
+        print(head, f"{check.result():6.1%}", *(f"{np.median(c.run(0.2)) * 1e6:10,.0f}" for c in cells), f" {name}")

@@ -2,15 +2,19 @@
 
 import sys
 import time
+from collections.abc import Hashable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 
 from bench.systems import Case, Engine, Spec, open_system
-from bench.timing import Timing, frames_of, measure
-from runtime import Frames, console
+from bench.timing import Cell, frames_of
+from runtime import Frames
+from runtime.architecture import Precision
 
 
 class Plan(NamedTuple):
@@ -18,20 +22,15 @@ class Plan(NamedTuple):
 
     bundle: Path
     frames: np.ndarray
-    batch_sizes: list[int]
-    seconds: float
+    batch_sizes: Sequence[int]
     received: dict[Case, Frames]
 
 
-class Measured(NamedTuple):
+class Finished(NamedTuple):
     """`outputs` has an engine's sent symbols and decoded tokens for each case."""
 
-    spec: Spec
-    device: str
-    load_s: float
     peak_host_bytes: int
     peak_gpu_bytes: int
-    timings: dict[Case, dict[int, Timing]]
     outputs: dict[Case, tuple[np.ndarray, np.ndarray]]
 
 
@@ -56,25 +55,53 @@ def _outputs(engine: Engine, plan: Plan, case: Case) -> tuple[np.ndarray, np.nda
     return np.concatenate(symbols), np.concatenate([engine.link.receive_tokens(part, case.beam) for part in frames])
 
 
-def measure_system(plan: Plan, spec: Spec) -> Measured:
-    began = time.perf_counter()
-    system = open_system(plan.bundle, spec)
-    load_s = time.perf_counter() - began
-    spec = Spec(system.link.engine if isinstance(system, Engine) else spec.name, system.precision)
-    console.note(f"Measuring {spec}.")
-    timings: dict[Case, dict[int, Timing]] = {case: {} for case in plan.received}
-    for case, row in timings.items():
-        # A peer runs a fixed number of steps, so the channel makes no difference to it.
-        alike = next(other for other in timings if (other.beam, other.frames) == (case.beam, case.frames))
-        if alike != case and not isinstance(system, Engine):
-            row.update(timings[alike])
-            continue
-        for batch in plan.batch_sizes:
-            # The slowest systems would take minutes over the largest batches.
-            if row and batch / max(timing.frames_per_s for timing in row.values()) > 10 * plan.seconds:
-                break
-            if timing := measure(system, case, plan.frames, batch, plan.seconds):
-                row[batch] = timing
-    outputs = {case: _outputs(system, plan, case) for case in timings} if isinstance(system, Engine) else {}
-    gpu_bytes = sys.modules["torch"].cuda.max_memory_allocated() if system.device == "cuda" else 0
-    return Measured(spec, system.device, load_s, peak_memory(), gpu_bytes, timings, outputs)
+class _Inside:
+    """The worker's side, in its own process."""
+
+    def open(self, plan: Plan, spec: Spec) -> tuple[str, Precision, str, float]:
+        began = time.perf_counter()
+        self._plan, self._system = plan, open_system(plan.bundle, spec)
+        self._cells: dict[tuple[Case, int], Cell] = {}
+        self._best_ways: dict[Hashable, int] = {}
+        name = self._system.link.engine if isinstance(self._system, Engine) else spec.name
+        return name, self._system.precision, self._system.device, time.perf_counter() - began
+
+    def time(self, case: Case, batch: int, seconds: float) -> list[float]:
+        if (case, batch) not in self._cells:
+            self._cells.clear()
+            work = case.beam, case.frames, batch  # the channel makes no difference to which way is best
+            cell = Cell(self._system, case, self._plan.frames, batch, seconds, self._best_ways.get(work))
+            self._cells[case, batch], self._best_ways[work] = cell, cell.way
+        return self._cells[case, batch].run(seconds)
+
+    def finish(self) -> Finished:
+        system, plan = self._system, self._plan
+        outputs = {case: _outputs(system, plan, case) for case in plan.received} if isinstance(system, Engine) else {}
+        gpu_bytes = sys.modules["torch"].cuda.max_memory_allocated() if system.device == "cuda" else 0
+        return Finished(peak_memory(), gpu_bytes, outputs)
+
+
+_inside = _Inside()
+
+
+def _call(method: str, *arguments: object) -> Any:
+    return getattr(_inside, method)(*arguments)
+
+
+class Worker:
+    """A system that is loaded in another process."""
+
+    def __init__(self, plan: Plan, spec: Spec) -> None:
+        self._pool = ProcessPoolExecutor(1, get_context("spawn"))
+        name, self.precision, self.device, self.load_s = self._ask("open", plan, spec)
+        self.spec = Spec(name, self.precision)
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        return self._pool.submit(_call, method, *arguments).result()
+
+    def time(self, case: Case, batch: int, seconds: float) -> list[float]:
+        return self._ask("time", case, batch, seconds)
+
+    def finish(self) -> Finished:
+        with self._pool:
+            return self._ask("finish")
