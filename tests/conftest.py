@@ -126,9 +126,9 @@ def open_link(bundle, engine):
         return Link(Bundle(bundle), driver_chain(bundle, variant))
     pytest.importorskip("triton")
     from runtime.fused.chain import FusedChain
-    from runtime.fused.settings import Settings
+    from runtime.fused.settings import Launch, Settings
 
-    chosen = Settings(frame_jobs=0, busy_rows=64, some_from=64) if variant == "tiled" else Settings()
+    chosen = Settings(frame_jobs=0, busy_rows=64, many_rows=Launch(64, 4, 3)) if variant == "tiled" else Settings()
     return Link(Bundle(bundle), FusedChain(Bundle(bundle), settings=chosen))
 
 

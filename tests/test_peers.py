@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from bench.parity import judge
-from bench.peers.compiled import StaticChain
+from bench.peers.compiled import StaticChain, with_summed_attention
 from bench.peers.eager import uncached_greedy
 from reference import load_model
 from reference.transformer import prefix_mask
@@ -27,7 +27,9 @@ def test_the_compiled_peer_decodes_what_we_do(shipped, beam):
     tokens = open_link(shipped, "torch").tokenize(
         ["The vote will take place tomorrow.", "We thank you for the report."]
     )[0]
-    found = StaticChain(load_model(Bundle(shipped)))(torch.tensor(tokens), torch.tensor(0.0), beam, 7)
+    found = StaticChain(with_summed_attention(load_model(Bundle(shipped))))(
+        torch.tensor(tokens), torch.tensor(0.0), beam, 7
+    )
     assert found.tolist() == tokens[:, :8].tolist()
 
 

@@ -5,7 +5,9 @@ and on the step, and the whole chain in one CUDA graph. It is charged for no hos
 and only the mean frame's steps.
 """
 
+import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from torch.nn import functional
 
 from bench.systems import Case, Send
 from reference import DeepSC, load_model
-from reference.transformer import Entries, additive_mask, prefix_mask
+from reference.transformer import CrossAttention, Entries, SelfAttention, additive_mask, prefix_mask
 from runtime.architecture import PAD, START, Precision
 from runtime.bundle import Bundle
 from runtime.errors import EngineUnavailableError
@@ -25,6 +27,14 @@ def summed_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor
     """For a query or a few, the compiler fuses this into faster kernels than PyTorch's own attention."""
     weights = ((queries[:, :, :, None] * keys[:, :, None]).sum(4) * scale + mask).softmax(3)
     return (weights[..., None] * values[:, :, None]).sum(3)
+
+
+def with_summed_attention(model: DeepSC) -> DeepSC:
+    model = copy.deepcopy(model)
+    for module in model.decoder.modules():
+        if isinstance(module, SelfAttention | CrossAttention):
+            module.mix = summed_attention
+    return model
 
 
 class StaticChain:
@@ -84,6 +94,8 @@ class StaticChain:
 
 
 class CompiledPeer:
+    """Small batches try PyTorch's own attention too, which is several times slower on large ones."""
+
     precision: Precision = "fp16"
     device = "cuda"
 
@@ -92,37 +104,24 @@ class CompiledPeer:
             raise EngineUnavailableError("The compiled peer needs a GPU, and PyTorch sees none.")
         torch._dynamo.config.recompile_limit = 256
         model = load_model(Bundle(bundle, graphs=False)).to("cuda", torch.float16)
-        import os
-
-        v = os.environ.get("PEER", "")
-
-        def bmm(q, k, v, mask, scale):
-            return (q @ k.transpose(2, 3) * scale + mask).softmax(3) @ v
-
-        for name, module in model.named_modules():
-            if hasattr(module, "mix"):
-                if name.startswith("decoder") and "sum" in v:
-                    module.mix = summed_attention
-                if name.startswith("encoder") and "bmm" in v:
-                    module.mix = bmm
+        compiled = partial(torch.compile, dynamic=False, fullgraph=True)
         self._length = model.config.max_tokens
-        self._chain = StaticChain(model, lambda function: torch.compile(function, dynamic=False, fullgraph=True))
+        self._chains = StaticChain(with_summed_attention(model), compiled), StaticChain(model, compiled)
 
     def ways(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
         channel = case.medium()
         deviation = torch.tensor((channel.noise_variance / 2) ** 0.5 if channel else 0.0, device="cuda")
         tokens = torch.zeros(batch, self._length, dtype=torch.int32, device="cuda")
-        graph = None
+        graphs: dict[StaticChain, torch.cuda.CUDAGraph] = {}
 
-        def send(first: np.ndarray) -> None:
-            nonlocal graph
-            if graph is None:
+        def send(chain: StaticChain, first: np.ndarray) -> None:
+            if chain not in graphs:
                 tokens[:, : first.shape[1]] = torch.tensor(first)
-                self._chain(tokens, deviation, case.beam, steps)
-                graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(graph):
-                    self._chain(tokens, deviation, case.beam, steps)
-            graph.replay()
+                chain(tokens, deviation, case.beam, steps)
+                graphs[chain] = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(graphs[chain]):
+                    chain(tokens, deviation, case.beam, steps)
+            graphs[chain].replay()
             torch.cuda.synchronize()
 
-        return [send]
+        return [partial(send, chain) for chain in self._chains[: 2 if batch <= 8 else 1]]

@@ -29,8 +29,8 @@ class Settings:
 
     frame: Launch = Launch(32, 8, 3)
     few_rows: Launch = Launch(32, 8, 3)
-    some_rows: Launch = Launch(64, 4, 3)
-    many_rows: Launch = Launch(128, 8, 3)
+    some_rows: Launch = Launch(32, 8, 3)
+    many_rows: Launch = Launch(32, 8, 3)
     few_words: Launch = Launch(64, 4, 2)
     many_words: Launch = Launch(128, 8, 3)
     top_words: Launch = Launch(64, 4, 2)
@@ -49,7 +49,7 @@ class Settings:
     def rows(self, rows: int, shape: Shape) -> Launch:
         """For a kernel that holds `rows` of the residual stream in all."""
         if shape.lanes > 128:
-            return Launch(32 if shape.lanes > 256 or rows <= 4096 else 64, 8, 2)
+            return self.few_rows
         return self.few_rows if rows <= self.some_from else self.some_rows if rows <= self.busy_rows else self.many_rows
 
     def words(self, rows: int, shape: Shape) -> Launch:
