@@ -28,8 +28,8 @@ class Candidate(NamedTuple):
 
 
 _TRIALS: list[tuple[int, int, dict[str, list[Any]]]] = [
-    (1, 1, {"frame": [Launch(32, 8, 2)], "overlap": [False], "first_passes": [1, 3], "later_passes": [2, 6]}),
-    (256, 1, {"frame_jobs": [64, 256]}),
+    (1, 1, {"frame": [Launch(32, 8, 2)], "overlap": [False], "first_passes": [1, 2], "later_passes": [2, 6]}),
+    (256, 1, {"frame_jobs": [128]}),
     (1024, 1, {"some_rows": [Launch(64, 4, 1), Launch(128, 8, 3)], "wide_attention": [Launch(32, 4, 1)]}),
     (1024, 4, {"top_words": [Launch(128, 8, 2)]}),
     (
@@ -38,7 +38,7 @@ _TRIALS: list[tuple[int, int, dict[str, list[Any]]]] = [
         {
             "many_rows": [Launch(64, 4, 1), Launch(128, 8, 2)],
             "many_words": [Launch(128, 4, 2)],
-            "narrow_attention": [Launch(32, 2, 1), Launch(32, 4, 1)],
+            "narrow_attention": [Launch(32, 2, 1), Launch(16, 2, 1)],
             "window": [1, 4],
         },
     ),

@@ -128,7 +128,7 @@ def open_link(bundle, engine):
     from runtime.fused.chain import FusedChain
     from runtime.fused.settings import Launch, Settings
 
-    chosen = Settings(frame_jobs=0, busy_rows=64, many_rows=Launch(64, 4, 3)) if variant == "tiled" else Settings()
+    chosen = Settings(frame_jobs=0, busy_rows=64, few_rows=Launch(64, 4, 3)) if variant == "tiled" else Settings()
     return Link(Bundle(bundle), FusedChain(Bundle(bundle), settings=chosen))
 
 

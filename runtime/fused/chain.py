@@ -54,9 +54,7 @@ class FusedChain(Chain):
             raise EngineUnavailableError("it needs a GPU of compute capability 8.0 or later.")
         self.device = self._device.type
         self._graphs = Graphs(self._device) if self._device.type == "cuda" else InterpretedGraphs()
-        self._shape = Shape.of(
-            self.config, self._settings.overlap and self._graphs.can_overlap, self._settings.swap_below
-        )
+        self._shape = Shape.of(self.config, self._settings.overlap and self._graphs.can_overlap)
         self._weights = PackedWeights(bundle.tensors(WEIGHTS), self.config, self._shortcuts, self._shape, self._device)
         frame_bytes = self._shape.span * bytes_per_slot(self._shape, self.config.decoder_layers)
         self._most = min(MAX_HYPOTHESES, _power_of_two(WORKSPACE_BYTES // frame_bytes // 2 + 1))

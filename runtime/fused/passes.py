@@ -35,15 +35,16 @@ class Passes:
     ) -> None:
         self.config, self.shortcuts, self.shape = config, shortcuts, shape
         self.weights, self.space, self.settings = weights, space, settings
-        self._pairs = shape.blocks(config.layer.feed_forward)
+        self._pairs = shape.pairs(config.layer.feed_forward)
         self._matrices = weights.blocks, weights.vectors
         self._shortlist = min(shape.blocks(shortcuts.shortlist), weights.word_blocks) or weights.word_blocks
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], launch: Launch, *arguments: object) -> None:
         """Launch with as many of the stages as the GPU has shared memory for."""
         options = {"num_warps": launch.warps} | ({"launch_pdl": True} if self.shape.overlap else {})
+        stages = (launch.stages,) if "STAGES" in kernel.arg_names else ()
         try:
-            kernel[grid](self.space.buffers, *arguments, self.shape, num_stages=launch.stages, **options)
+            kernel[grid](self.space.buffers, *arguments, *stages, self.shape, num_stages=launch.stages, **options)
         except OutOfResources:
             if launch.stages == 1:
                 raise
@@ -70,7 +71,7 @@ class Passes:
     def transmit(self, bucket: int) -> None:
         """From the tokens that `begin` read to received values."""
         tally, table, layers = self.space.tallies[0], self.weights.encoder_table, self.config.encoder_layers
-        coder_pairs = self.shape.blocks(self.config.channel_encoder_width)
+        coder_pairs = self.shape.pairs(self.config.channel_encoder_width)
         if self.frame_tier(bucket):
             arguments = tally, table, *self._matrices, layers, self._pairs, coder_pairs
             self._launch(frame.transmit, (bucket,), self.settings.frame, *arguments)
@@ -82,7 +83,7 @@ class Passes:
         """From received values to the first pass's jobs, which are on turn 1."""
         (tally, following), rows = self._tallies(0), bucket * self.shape.span
         shared = beam == 1 and bucket <= 64
-        pairs = self.shape.blocks(self.config.channel_decoder_width), self.shape.blocks(self.shortcuts.guess_width)
+        pairs = self.shape.pairs(self.config.channel_decoder_width), self.shape.pairs(self.shortcuts.guess_width)
         guesser = -1 if beam > 1 else int(shared)
         arguments = tally, *self._matrices, self.weights.receiver, self.config.decoder_layers, *pairs, guesser
         self._on_rows(tiled.receive, rows, *arguments, programs=1 + shared)

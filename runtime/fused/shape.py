@@ -37,10 +37,9 @@ class Shape:
     epsilon: float
     score_scale: float
     overlap: bool
-    swap_below: int = 64
 
     @classmethod
-    def of(cls, config: DeepSCConfig, overlap: bool, swap_below: int = 64) -> Self:
+    def of(cls, config: DeepSCConfig, overlap: bool) -> Self:
         layer = config.layer
         lanes = max(128, next_power_of_2(layer.width))
         head = max(16, next_power_of_2(layer.head_width))
@@ -58,13 +57,16 @@ class Shape:
             epsilon=layer.norm_epsilon,
             score_scale=layer.head_width**-0.5 * 1.4426950408889634,
             overlap=overlap,
-            swap_below=swap_below,
         )
 
     @property
     def fits_one_program(self) -> bool:
         """Whether a whole frame, and each attention matrix, fits one multiprocessor."""
         return (self.lanes, self.inner, self.span) == (128, 128, 32)
+
+    def pairs(self, features: int) -> int:
+        """Pairs of blocks in a feed-forward network. Triton 3.6 miscompiles a loop of one for sm_90."""
+        return max(2, self.blocks(features)) if features else 0
 
     def blocks(self, features: int) -> int:
         return int(cdiv(features, self.block))

@@ -1,6 +1,7 @@
 """A bundle's weights, laid out in the order that the kernels read them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -61,9 +62,11 @@ class _Packer:
         biases = self._cut(bias.reshape(-1, 1))
         return [(w, self._vectors(b[:, 0])) for w, b in zip(self._cut(weight), biases, strict=True)]
 
-    def _writing(self, name: str, norm: str | None, by_head: bool = False) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _writing(
+        self, name: str, norm: str | None, pad: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         weight = self.weights[f"{name}.weight"].T
-        blocks = self._cut(self._by_head(weight) if by_head else weight)
+        blocks = self._cut(pad(weight))
         if self.shape.block == self.shape.lanes:
             blocks = [block.T for block in blocks]
         affine = [self.weights[f"{norm}.{part}"] for part in ("weight", "bias")] if norm else []
@@ -84,15 +87,17 @@ class _Packer:
         self._add(self._writing(name, None))
 
     def feed_forward(self, name: str, norm: str | None = None) -> None:
-        up = self._reading(self.weights[f"{name}.up.weight"], self.weights[f"{name}.up.bias"])
-        self._add([block for pair in zip(up, self._writing(f"{name}.down", norm), strict=True) for block in pair])
+        hidden = self.shape.pairs(len(self.weights[f"{name}.up.bias"])) * self.shape.block
+        up = self._reading(*(resized(self.weights[f"{name}.up.{part}"], hidden, 0) for part in ("weight", "bias")))
+        down = self._writing(f"{name}.down", norm, partial(resized, size=hidden, axis=0))
+        self._add([block for pair in zip(up, down, strict=True) for block in pair])
 
     def transformer_layer(self, name: str, cross: bool) -> None:
         self.heads(f"{name}.attention.inner.query_key_value", 1, 2, 0)
-        self._add(self._writing(f"{name}.attention.inner.out", f"{name}.attention.norm", by_head=True))
+        self._add(self._writing(f"{name}.attention.inner.out", f"{name}.attention.norm", self._by_head))
         if cross:
             self.heads(f"{name}.cross.inner.query", 0)
-            self._add(self._writing(f"{name}.cross.inner.out", f"{name}.cross.norm", by_head=True))
+            self._add(self._writing(f"{name}.cross.inner.out", f"{name}.cross.norm", self._by_head))
         self.feed_forward(f"{name}.feed_forward.inner", f"{name}.feed_forward.norm")
 
 

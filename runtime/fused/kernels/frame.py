@@ -12,7 +12,7 @@ from runtime.fused.kernels import parts
 @triton.jit
 def _layers(
     x, visible, memory, length, blocks, vectors, first,
-    LAYERS: tl.constexpr, PAIRS: tl.constexpr, CROSS: tl.constexpr, S: tl.constexpr,
+    LAYERS: tl.constexpr, PAIRS: tl.constexpr, CROSS: tl.constexpr, STAGES: tl.constexpr, S: tl.constexpr,
 ):  # fmt: skip
     """All layers as one loop over pairs of blocks, so that weights arrive before they are needed.
 
@@ -25,7 +25,7 @@ def _layers(
     sent = t < length
     h = x.to(tl.float16)
     k, v = h, h
-    for i in range(LAYERS * PERIOD):
+    for i in tl.range(LAYERS * PERIOD, num_stages=STAGES):  # naming the stages prefetches the vectors too
         index, role = first + 2 * i, i % PERIOD
         y = parts.read(h, blocks, vectors, index, S)
         bias = parts.vector(vectors, index + 1, 0, S.lanes, S)
@@ -41,7 +41,7 @@ def _layers(
                     k, v = tl.load(entries, sent[:, None], 0), tl.load(entries + S.inner, sent[:, None], 0)
         else:
             u = tl.maximum(y, 0).to(tl.float16)
-        z = parts.product(u, blocks.load([(index + 1) * S.block, 0]).T, None, S) + bias
+        z = parts.product(u, blocks.load([(index + 1) * S.block, 0]).T) + bias
         if role == 0:
             v = z.to(tl.float16)
         else:
@@ -55,7 +55,7 @@ def _layers(
 @triton.jit
 def transmit(
     buffers, tally, table, blocks, vectors,
-    LAYERS: tl.constexpr, PAIRS: tl.constexpr, CODER_PAIRS: tl.constexpr, S: tl.constexpr,
+    LAYERS: tl.constexpr, PAIRS: tl.constexpr, CODER_PAIRS: tl.constexpr, STAGES: tl.constexpr, S: tl.constexpr,
 ):  # fmt: skip
     """The semantic and channel encoders, for one job a program."""
     parts.follow(S)
@@ -64,7 +64,7 @@ def transmit(
         t = tl.arange(0, S.span)
         slots = frame * S.span + t
         x = parts.embed(table, tl.load(buffers.tokens + slots), t, S)
-        x = _layers(x, t[None, :] < length, None, length, blocks, vectors, 0, LAYERS, PAIRS, False, S)
+        x = _layers(x, t[None, :] < length, None, length, blocks, vectors, 0, LAYERS, PAIRS, False, STAGES, S)
         first = LAYERS * (4 + 2 * PAIRS)
         parts.channel_encode(x, buffers, slots, t < length, blocks, vectors, first, CODER_PAIRS, S)
 
@@ -72,7 +72,7 @@ def transmit(
 @triton.jit(do_not_specialize=["first"])
 def decode(
     buffers, tally, table, blocks, vectors, first,
-    LAYERS: tl.constexpr, PAIRS: tl.constexpr, BEAM: tl.constexpr, S: tl.constexpr,
+    LAYERS: tl.constexpr, PAIRS: tl.constexpr, BEAM: tl.constexpr, STAGES: tl.constexpr, S: tl.constexpr,
 ):  # fmt: skip
     """The semantic decoder on every position of one hypothesis. It stores the job's hidden states."""
     parts.follow(S)
@@ -86,6 +86,6 @@ def decode(
             tokens = parts.path(buffers, frame, tl.program_id(1), end, BEAM, S)
         memory = buffers.memory + frame * (S.span * LAYERS * 2 * S.inner)
         x = parts.embed(table, tokens, t, S)
-        x = _layers(x, t[None, :] <= t[:, None], memory, length, blocks, vectors, first, LAYERS, PAIRS, True, S)
+        x = _layers(x, t[None, :] <= t[:, None], memory, length, blocks, vectors, first, LAYERS, PAIRS, True, STAGES, S)
         targets = parts.at(buffers.hidden, frame * S.span * BEAM + own, S.lanes, S.lanes)
         tl.store(targets, x.to(tl.float16), ((own >= start) & (own < end))[:, None])

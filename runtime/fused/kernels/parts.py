@@ -7,6 +7,8 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
+MATRIX_ROWS = tl.constexpr(64)
+
 
 @triton.jit
 def follow(S: tl.constexpr):
@@ -44,9 +46,9 @@ def at(base, slots, stride, COLUMNS: tl.constexpr):
 
 
 @triton.jit
-def product(x, w, total, S: tl.constexpr):
+def product(x, w, total=None):
     """`total + x @ w`. Hopper's matrix units want 64 rows, so fewer swap sides with the weights."""
-    if x.shape[0] >= S.swap_below:
+    if x.shape[0] >= MATRIX_ROWS:
         result = tl.dot(x, w, total)
     elif total is None:
         result = tl.dot(w.T, x.T).T
@@ -64,14 +66,14 @@ def vector(vectors, index, which, COLUMNS: tl.constexpr, S: tl.constexpr):
 @triton.jit
 def read(h, blocks, vectors, index, S: tl.constexpr):
     """One block of a linear map from the stream: `[rows, lanes]` to `[rows, block]`."""
-    return product(h, blocks.load([index * S.block, 0]).T, None, S) + vector(vectors, index, 0, S.block, S)
+    return product(h, blocks.load([index * S.block, 0]).T) + vector(vectors, index, 0, S.block, S)
 
 
 @triton.jit
 def write(x, u, blocks, index, S: tl.constexpr):
     """Add one block of a linear map to the stream `x`, without its bias."""
     w = blocks.load([index * S.block, 0])
-    return product(u.to(tl.float16), w.T if S.block == S.lanes else w, x, S)
+    return product(u.to(tl.float16), w.T if S.block == S.lanes else w, x)
 
 
 @triton.jit
@@ -96,7 +98,7 @@ def feed_forward(x, h, blocks, vectors, first, PAIRS: tl.constexpr, S: tl.conste
         index = first + 2 * pair
         # Adding a zero that the compiler cannot foresee copies `h`. Without the copy, the ptxas of
         # Triton 3.6 reuses the registers of `h` for the hidden layer, and never restores them.
-        fresh = h + (index < 0).to(tl.float16) if h.shape[0] >= S.swap_below else h
+        fresh = h + (index < 0).to(tl.float16) if h.shape[0] >= MATRIX_ROWS else h
         x = write(x, tl.maximum(read(fresh, blocks, vectors, index, S), 0), blocks, index + 1, S)
     return x
 
