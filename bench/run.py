@@ -77,7 +77,8 @@ def _measure(workers: Sequence[Worker], options: Options) -> list[_Measured]:
             times: dict[Worker, list[float]] = {}
             for worker in workers:
                 rate = max((timing.frames_per_s for timing in timings[worker][case].values()), default=np.inf)
-                if batch / rate <= max(10, 10 * options.seconds):  # the slowest would take minutes
+                # A slow peer would take minutes over the largest batches, and gets a dash there.
+                if worker.spec.name not in PEERS or batch / rate <= max(10, 10 * options.seconds):
                     times[worker] = []
             for worker in list(times) * _TURNS:
                 times[worker] += worker.time(case, batch, options.seconds / _TURNS)
