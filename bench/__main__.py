@@ -11,12 +11,11 @@ import typer
 from bench.systems import PEERS, SUITE, Case, Spec, best_device
 from runtime import console
 from runtime.architecture import Precision
-from runtime.bundle import TOKENIZER, Bundle, default_path
+from runtime.bundle import Bundle, default_path
 from runtime.corpus import read_frames, read_lines
 from runtime.engines.choice import ENGINES, EngineOptions, open_engine
 from runtime.errors import InputError, ParityError
 from runtime.search import Search
-from runtime.tokenizer import load_tokenizer
 
 SAMPLES = Path(__file__).parent / "samples.txt"
 MAX_BATCH = 1 << 20
@@ -36,7 +35,7 @@ def _workload(given: Path | None, data: Path) -> tuple[Bundle, np.ndarray]:
 
         export_bundle(shipped_source(), path, report=console.note)
     bundle = Bundle(path)
-    tokenizer = load_tokenizer(bundle.manifest.tokenizer, bundle.file(TOKENIZER).read_text("utf-8"))
+    tokenizer = bundle.tokenizer()
     return bundle, read_frames(data, bundle.manifest.architecture, tokenizer)
 
 

@@ -29,6 +29,11 @@ def like(array: Array, template: Array) -> Array:
     return namespace(template).asarray(array, device=template.device)
 
 
+def power_of_two(count: int) -> int:
+    """The least power of two that is at least `count`."""
+    return 1 << (count - 1).bit_length()
+
+
 def resized(array: Array, size: int, axis: int = 1) -> Array:
     """`array` cut, or padded with zeros, to `size` along `axis`."""
     missing = size - array.shape[axis]

@@ -12,6 +12,7 @@ from pydantic import StringConstraints, ValidationError
 
 from runtime.architecture import DeepSCConfig, Frozen, Precision, Shortcuts
 from runtime.errors import BundleError, explain
+from runtime.tokenizer import Tokenizer, load_tokenizer
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -102,6 +103,9 @@ class Bundle:
         return {
             stage: self.file(graph_file(precision, stage)).read_bytes() for stage in self.manifest.graphs[precision]
         }
+
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.manifest.tokenizer, self.file(TOKENIZER).read_text("utf-8"))
 
     def tensors(self, name: str) -> dict[str, np.ndarray]:
         return safetensors.numpy.load_file(self.file(name))

@@ -10,7 +10,7 @@ import numpy as np
 from runtime import framing, golden
 from runtime.architecture import PAD, Precision
 from runtime.arrays import Array, as_array, from_pairs, like, namespace, to_numpy, to_pairs
-from runtime.bundle import GOLDEN, TOKENIZER, Bundle
+from runtime.bundle import GOLDEN, Bundle
 from runtime.chain import Chain
 from runtime.channels import CHANNELS, AnyChannel
 from runtime.engines.base import StageEngine
@@ -19,7 +19,6 @@ from runtime.errors import InputError
 from runtime.frames import Frames
 from runtime.search import Search
 from runtime.staged import StagedChain
-from runtime.tokenizer import load_tokenizer
 
 MAX_TEXT_CHARACTERS = 1_000_000
 # Longer input goes through in pieces of about these sizes, which bounds the working memory.
@@ -44,7 +43,7 @@ class Link:
         self.config = bundle.manifest.architecture
         self.engine, self.precision, self.passed_over = chain.name, chain.precision, list(passed_over)
         self.device, self._chain = chain.device, chain
-        self._tokenizer = load_tokenizer(bundle.manifest.tokenizer, bundle.file(TOKENIZER).read_text("utf-8"))
+        self._tokenizer = bundle.tokenizer()
         self._check_route(1, 1)
 
     @classmethod

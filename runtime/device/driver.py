@@ -9,7 +9,7 @@ from torch import Tensor
 
 from runtime import search as searches
 from runtime.architecture import DeepSCConfig, Precision
-from runtime.arrays import Array, like, resized
+from runtime.arrays import Array, like, power_of_two, resized
 from runtime.chain import Chain
 from runtime.cuda import Graphs, to_tensor
 from runtime.device.signature import Signature, Sizes, largest_sizes
@@ -83,7 +83,7 @@ class _Decoder(CachedDecoder):
 
     def advance(self, step: searches.Step[State], state: State, setting: float) -> tuple[State, Array]:
         if self._beam == 1:  # few distinct windows make few graphs
-            setting = min(1 << (int(setting) - 1).bit_length(), self._widest, self._slots - 1)
+            setting = min(power_of_two(int(setting)), self._widest, self._slots - 1)
         if self._state is None:
             self._state = type(state)(*(field.clone() for field in state))
         elif state is not self._state:
@@ -117,7 +117,7 @@ class DeviceChain(Chain):
         self._lock = threading.Lock()
 
     def route(self, frames: int, beam: int) -> int:
-        return min(1 << (frames - 1).bit_length(), self._most(beam))
+        return min(power_of_two(frames), self._most(beam))
 
     def _most(self, beam: int) -> int:
         return max(sizes["batch"] for sizes in self.ranges if sizes["window"] >= beam)
@@ -160,7 +160,7 @@ class DeviceChain(Chain):
             for parts in zip(*(self.resident(array).split(self._most(beam)) for array in arrays), strict=True):
                 count = len(parts[0])
                 # Copies of the last frame fill the bucket, since they end no later than it does.
-                rows = torch.arange(1 << (count - 1).bit_length(), device=self.gpu).clamp_max(count - 1)
+                rows = torch.arange(power_of_two(count), device=self.gpu).clamp_max(count - 1)
                 pieces.append(work(*(part[rows] for part in parts))[:count].clone())
             return torch.cat(pieces)
 

@@ -9,7 +9,7 @@ import torch
 from triton.runtime.errors import OutOfResources
 
 from runtime.architecture import Shortcuts
-from runtime.arrays import Array, like, namespace
+from runtime.arrays import Array, like, namespace, power_of_two
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.chain import Chain
 from runtime.channels import CHANNELS, AnyChannel, Channel
@@ -27,10 +27,6 @@ from runtime.search import Search
 MAX_HYPOTHESES = 8192
 WORKSPACE_BYTES = 2 << 30
 _BUILT_IN = frozenset(CHANNELS.values())
-
-
-def _power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()
 
 
 def _unfinished(finished: np.ndarray, passes: int) -> int:
@@ -57,12 +53,12 @@ class FusedChain(Chain):
         self._shape = Shape.of(self.config, self._settings.overlap and self._graphs.can_overlap)
         self._weights = PackedWeights(bundle.tensors(WEIGHTS), self.config, self._shortcuts, self._shape, self._device)
         frame_bytes = self._shape.span * bytes_per_slot(self._shape, self.config.decoder_layers)
-        self._most = min(MAX_HYPOTHESES, _power_of_two(WORKSPACE_BYTES // frame_bytes // 2 + 1))
+        self._most = min(MAX_HYPOTHESES, power_of_two(WORKSPACE_BYTES // frame_bytes // 2 + 1))
         self._lock = threading.Lock()
         self._grow(1)
 
     def route(self, frames: int, beam: int) -> int:
-        return 3 if self.device == "cpu" else min(_power_of_two(frames), max(1, self._most // _power_of_two(beam)))
+        return 3 if self.device == "cpu" else min(power_of_two(frames), max(1, self._most // power_of_two(beam)))
 
     def transmit(self, tokens: Array) -> Array:
         return self._in_chunks(self._transmit, 1, tokens)
@@ -77,7 +73,7 @@ class FusedChain(Chain):
         return self._in_chunks(lambda sent: self._decode(sent, None, channel, search), search.beam, tokens)
 
     def _in_chunks(self, work: Callable[..., Array], beam: int, *arrays: Array) -> Array:
-        size = max(1, self._most // _power_of_two(beam))
+        size = max(1, self._most // power_of_two(beam))
         with self._lock:
             try:
                 if len(arrays[0]) <= size:
@@ -100,9 +96,9 @@ class FusedChain(Chain):
     def _load(self, tokens: Array, channel: Channel | None, search: Search) -> tuple[Port, int]:
         """Put a batch where `begin` will read it. Returns that port and the batch's bucket."""
         count, length = tokens.shape
-        bucket = _power_of_two(count)
+        bucket = power_of_two(count)
         if bucket * search.beam > self._room:
-            self._grow(bucket * _power_of_two(search.beam))
+            self._grow(bucket * power_of_two(search.beam))
         space = self._passes.space
         if not self._settled:  # the last call left jobs behind
             self._graphs.finish()
@@ -162,7 +158,7 @@ class FusedChain(Chain):
             unfinished = _unfinished(finished, done)
             if not unfinished:
                 break
-            event, done, live = following, done + later, min(live, max(_power_of_two(unfinished), 16))
+            event, done, live = following, done + later, min(live, max(power_of_two(unfinished), 16))
         self._settled = True
         if port is passes.space.host:
             return passes.space.received[:count, : self.config.max_tokens].copy()
