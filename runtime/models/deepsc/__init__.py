@@ -1,0 +1,1 @@
+"""DeepSC, which `runtime.Link` runs."""
