@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias
 
 from runtime.arrays import Array, namespace
 from runtime.errors import InputError
-from runtime.frames import Frames
+from runtime.frames import Frames, require_frames
 from runtime.noise import complex_normal
 
 Equalizer = Literal["zf", "mmse"]
@@ -79,9 +79,7 @@ class Channel:
 
     def __call__(self, frames: Frames) -> Frames:
         """The frames after fading, noise and equalising, zero past each length."""
-        if not isinstance(frames, Frames):
-            raise InputError(f"frames must be Frames(symbols, lengths), not {type(frames).__name__}.")
-        sent = frames.finite_symbols()
+        sent = require_frames(frames).finite_symbols()
         xp = namespace(sent)
         numbers = self.reserve(len(frames)) + xp.arange(len(frames), dtype=xp.int64, device=sent.device)
         counters = 2 * xp.arange(max(sent.shape[1], 1), dtype=xp.int64, device=sent.device)
@@ -135,6 +133,35 @@ class Rician(Channel):
             raise InputError(f"k_factor must be a finite number of at least 0, not {k_factor!r}.")
         self.direct = math.sqrt(k_factor / (k_factor + 1))
         self.scattered = math.sqrt(1 / (k_factor + 1))
+
+
+class Cascade:
+    """Channels one after another, such as `Cascade(Quantizer(6), AWGN(10))`. A stage of `None` is left out."""
+
+    def __init__(self, *stages: AnyChannel | None) -> None:
+        self.stages = [require_channel(stage) for stage in stages if stage is not None]
+
+    def __repr__(self) -> str:
+        return f"Cascade({', '.join(map(repr, self.stages))})"
+
+    def __call__(self, frames: Frames) -> Frames:
+        for stage in self.stages:
+            frames = carry(stage, frames)
+        return frames
+
+
+def require_channel(channel: object) -> AnyChannel:
+    if not callable(channel) or isinstance(channel, type):
+        raise InputError(f"channel must be a channel, such as runtime.AWGN(snr_db=6), not {channel!r}.")
+    return channel
+
+
+def carry(channel: AnyChannel, frames: Frames) -> Frames:
+    """What any callable makes of `frames`, checked."""
+    noisy = channel(frames)
+    if not isinstance(noisy, Frames) or len(noisy) != len(frames):
+        raise InputError("channel must return as many Frames as it gets: use frames.with_symbols(y).")
+    return noisy
 
 
 CHANNELS: dict[str, type[Channel]] = {"awgn": AWGN, "rayleigh": Rayleigh, "rician": Rician}

@@ -71,3 +71,9 @@ class Frames:
         if tuple(symbols.shape) != tuple(self.symbols.shape):
             raise InputError(f"symbols must have shape {list(self.symbols.shape)}, not {list(symbols.shape)}.")
         return replace(self, symbols=symbols, noise_variance=noise_variance)
+
+
+def require_frames(frames: object) -> Frames:
+    if not isinstance(frames, Frames):
+        raise InputError(f"frames must be Frames(symbols, lengths), not {type(frames).__name__}.")
+    return frames
