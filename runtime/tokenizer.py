@@ -6,10 +6,11 @@ A batch of ids is one flat array, with a count for each text. Neither holds star
 import re
 import unicodedata
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
+from functools import partial
 from itertools import chain, pairwise, repeat
 from json import loads
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import tokenizers
@@ -19,8 +20,16 @@ from runtime.errors import InputError, LossyTextWarning
 
 UNKNOWN = 3
 
+_FEW_TEXTS = 64  # up to this many are not worth starting the library's threads for
+_MOST_REMEMBERED = 100
+_warned: dict[Any, Any] = {}
+
 
 class Tokenizer(Protocol):
+    """`parallel` tells whether a large batch may take all cores."""
+
+    parallel: bool
+
     def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The ids of all texts, one text after another, and how many each has."""
 
@@ -35,6 +44,8 @@ def _spans(counts: np.ndarray) -> "pairwise[tuple[int, int]]":
 class BytePairTokenizer:
     """Byte-level BPE. It carries any text, in Unicode's composed form (NFC)."""
 
+    parallel = True
+
     def __init__(self, definition: str) -> None:
         self._tokenizer = tokenizers.Tokenizer.from_str(definition)
         self._tokenizer.encode_special_tokens = True  # a text that spells <END> is only text
@@ -42,16 +53,21 @@ class BytePairTokenizer:
     def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         # The library adds its leading space only where there is none, which would lose the user's.
         spaced = [" " + text if text else "" for text in texts]
+        encode_all = self._tokenizer.encode_batch_fast if self._spreads(texts) else partial(map, self._tokenizer.encode)
         try:
-            ids = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(spaced)]
+            ids = [encoding.ids for encoding in encode_all(spaced)]
         except (TypeError, UnicodeError):
             raise InputError("A text is not valid Unicode. Check the encoding it was read with.") from None
         return np.fromiter(chain.from_iterable(ids), np.int32), np.fromiter(map(len, ids), np.int64)
 
     def decode(self, ids: np.ndarray, counts: np.ndarray) -> list[str]:
         flat = ids.tolist()
-        texts = self._tokenizer.decode_batch([flat[start:stop] for start, stop in _spans(counts)])
+        rows = [flat[start:stop] for start, stop in _spans(counts)]
+        texts = self._tokenizer.decode_batch(rows) if self._spreads(rows) else map(self._tokenizer.decode, rows)
         return [text.removeprefix(" ") for text in texts]
+
+    def _spreads(self, batch: Sized) -> bool:
+        return self.parallel and len(batch) > _FEW_TEXTS
 
 
 _TAG = re.compile(r"<(?!(?:PAD|START|END|UNK)>)[a-zA-Z/!?][^<>\n]*>")
@@ -64,6 +80,19 @@ def _without_accents(match: re.Match[str]) -> str:
     return "".join(c for c in unicodedata.normalize("NFD", match[0]) if unicodedata.category(c) != "Mn")
 
 
+def _pieces(texts: Sequence[str]) -> tuple[list[bytes], list[str]]:
+    """The words of all texts, with `|` after each text, and what the rules dropped."""
+    # One long string costs far less than a pass of each rule over each text.
+    joined = "".join([text.replace("\n", " ") + "\n" for text in texts])
+    if not joined.isascii():
+        joined = _NOT_ASCII.sub(_without_accents, joined)
+    dropped = _TAG.findall(joined) if "<" in joined else []
+    raw = (_TAG.sub("", joined) if dropped else joined).encode(errors="replace")
+    dropped += sorted(set(raw.translate(None, _CARRIED + b" \t\r").decode()))
+    clean = raw.translate(_TO_SPACE).replace(b"?", b".").replace(b".", b" .").replace(b"!", b" !")
+    return re.sub(rb"\.(?=[a-z])", b"", clean).replace(b"\n", b" | ").split(), dropped
+
+
 class WordTokenizer:
     """The public DeepSC code's rules: lower-case words without accents, digits or most punctuation.
 
@@ -71,6 +100,7 @@ class WordTokenizer:
     `LossyTextWarning` that lists it.
     """
 
+    parallel = False
     _BREAK = -1
 
     def __init__(self, ids: Mapping[str, int]) -> None:
@@ -83,18 +113,14 @@ class WordTokenizer:
         self._shown = self._words != ""
 
     def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        # One long string costs far less than a pass of each rule over each text.
-        joined = "".join([text.replace("\n", " ") + "\n" for text in texts])
-        if not joined.isascii():
-            joined = _NOT_ASCII.sub(_without_accents, joined)
-        dropped = _TAG.findall(joined) if "<" in joined else []
-        raw = (_TAG.sub("", joined) if dropped else joined).encode(errors="replace")
-        dropped += sorted(set(raw.translate(None, _CARRIED + b" \t\r").decode()))
-        clean = raw.translate(_TO_SPACE).replace(b"?", b".").replace(b".", b" .").replace(b"!", b" !")
-        words = re.sub(rb"\.(?=[a-z])", b"", clean).replace(b"\n", b" | ").split()
+        words, dropped = _pieces(texts)
         ids = np.fromiter(map(self._ids.get, words, repeat(UNKNOWN)), np.int32, len(words))
         _warn(dropped, [words[i].decode() for i in np.flatnonzero(ids == UNKNOWN).tolist()])
         return ids[ids != self._BREAK], np.diff(np.flatnonzero(ids == self._BREAK), prepend=-1) - 1
+
+    def unknown_words(self, texts: Sequence[str]) -> list[str]:
+        """The distinct words of `texts` that would be sent as <UNK>, in order of appearance."""
+        return [word.decode() for word in dict.fromkeys(_pieces(texts)[0]) if word not in self._ids]
 
     def decode(self, ids: np.ndarray, counts: np.ndarray) -> list[str]:
         shown = self._shown[ids]
@@ -114,7 +140,10 @@ def _warn(dropped: list[str], unknown: list[str]) -> None:
     ]
     if losses:
         message = "This model's vocabulary cannot carry all of the text. " + ". ".join(losses) + "."
-        warnings.warn(message, LossyTextWarning, stacklevel=3)
+        # `warnings.warn` would remember every distinct message for as long as the process lives.
+        if len(_warned) > _MOST_REMEMBERED:
+            _warned.clear()
+        warnings.warn_explicit(message, LossyTextWarning, "semlink", 0, __name__, _warned)
 
 
 def load_tokenizer(kind: str | None, definition: str) -> Tokenizer:
