@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from runtime.arrays import Array, as_array, like, namespace
 from runtime.errors import InputError
 
@@ -25,7 +27,7 @@ class Frames:
     noise_variance: Array | None = None
 
     def __post_init__(self) -> None:
-        symbols = as_array(self.symbols)
+        symbols = named_array("symbols", self.symbols)
         xp = namespace(symbols)
         if symbols.ndim != 2:
             raise InputError(f"symbols must have shape [frames, symbols], not {list(symbols.shape)}.")
@@ -35,10 +37,12 @@ class Frames:
         object.__setattr__(self, "lengths", self._per_frame("lengths", symbols.shape[1]))
         if self.text_index is not None:
             object.__setattr__(self, "text_index", self._per_frame("text_index", 2**31 - 1))
+        if self.noise_variance is not None:
+            object.__setattr__(self, "noise_variance", self._variance())
 
     def _per_frame(self, name: str, most: int) -> Array:
         xp = namespace(self.symbols)
-        values = like(as_array(getattr(self, name)), self.symbols)
+        values = like(named_array(name, getattr(self, name)), self.symbols)
         if tuple(values.shape) != (len(self),):
             raise InputError(f"{name} must have shape [{len(self)}], not {list(values.shape)}.")
         if len(self) and not xp.isdtype(values.dtype, "integral"):
@@ -46,6 +50,21 @@ class Frames:
         if len(self) and not 0 <= int(values.min()) <= int(values.max()) <= most:
             raise InputError(f"{name} must lie between 0 and {most}.")
         return xp.astype(values, xp.int32, copy=False)
+
+    def _variance(self) -> Array:
+        xp, shape = namespace(self.symbols), tuple(self.symbols.shape)
+        values = like(named_array("noise_variance", self.noise_variance), self.symbols)
+        if tuple(values.shape) not in ((), shape[:1], shape, (len(self), 1)):
+            raise InputError(
+                f"noise_variance must have shape [{len(self)}] or {list(shape)}, not {list(values.shape)}."
+            )
+        if not xp.isdtype(values.dtype, ("real floating", "integral")) or not xp.all(values >= 0):
+            raise InputError("noise_variance must be real, at least 0, and not NaN.")
+        values = xp.astype(values, xp.float32, copy=False)
+        full = shape if values.ndim == 2 else shape[:1]
+        if tuple(values.shape) == full:
+            return values
+        return values + xp.zeros(full, dtype=xp.float32, device=values.device)
 
     def __len__(self) -> int:
         return len(self.symbols)
@@ -67,10 +86,21 @@ class Frames:
 
     def with_symbols(self, symbols: Array, noise_variance: Array | None = None) -> Self:
         """The same frames with other symbols of the same shape, such as a channel's output."""
-        symbols = as_array(symbols)
+        symbols = named_array("symbols", symbols)
         if tuple(symbols.shape) != tuple(self.symbols.shape):
             raise InputError(f"symbols must have shape {list(self.symbols.shape)}, not {list(symbols.shape)}.")
         return replace(self, symbols=symbols, noise_variance=noise_variance)
+
+
+def named_array(name: str, value: object) -> Array:
+    """The argument called `name` as an array or a tensor of numbers."""
+    try:
+        array = as_array(value)
+    except ValueError:
+        raise InputError(f"{name} must be one array, with a shape. Pad shorter rows with 0.") from None
+    if isinstance(array, np.ndarray) and array.dtype.kind not in "biufc":
+        raise InputError(f"{name} must be an array of numbers, not {type(value).__name__} of {array.dtype}.")
+    return array
 
 
 def require_frames(frames: object) -> Frames:
