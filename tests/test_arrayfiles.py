@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from runtime import InputError
-from runtime.arrayfiles import read_arrays
+from runtime.arrayfiles import open_arrays, read_arrays
 
 WRITERS = {
     ".npy": lambda file, array: np.save(file, array),
@@ -47,6 +47,16 @@ def test_a_cut_file_is_refused(saved, suffix, share):
 def test_the_limit_counts_unpacked_bytes(saved, suffix):
     with pytest.raises(InputError, match="over the limit of 1 MiB"):
         read_arrays(saved(suffix, np.zeros((512, 512))), most_bytes=1 << 20)
+
+
+def test_arrays_can_be_read_one_at_a_time(tmp_path):
+    np.savez(tmp_path / "a.npz", small=np.ones(100), other=np.ones(100), large=np.ones(200))
+    opened = open_arrays(tmp_path / "a.npz", most_bytes=1000)
+    assert list(opened) == ["small", "other", "large"]
+    assert "large" in opened
+    assert opened["small"].sum() + opened["other"].sum() == 200
+    with pytest.raises(InputError, match="limit"):
+        opened["large"]
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".npz"])
