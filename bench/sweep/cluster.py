@@ -1,0 +1,116 @@
+"""Measuring on a Dask cluster, whose workers share no files with the caller."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import cloudpickle
+from distributed import Client, KilledWorker, Worker, WorkerPlugin, as_completed, get_worker
+
+from bench.sweep.grid import Cell
+from bench.sweep.runners import Loaded, Task, load_systems
+from bench.sweep.study import Study
+from bench.sweep.tally import Tally
+from runtime import console
+from runtime.bundle import MANIFEST, Bundle
+from runtime.errors import EngineUnavailableError, InputError
+
+_CONNECT_SECONDS = 10
+
+
+class _Residence(WorkerPlugin):
+    """A study with its data and bundles. The scheduler hands it to every worker, also to one that joins later."""
+
+    def __init__(self, study: Study, cells: Sequence[Cell]) -> None:
+        self.cells, self._pickled = cells, cloudpickle.dumps(study)
+        self._bundles = [
+            {name: (bundle.path / name).read_bytes() for name in (MANIFEST, *bundle.manifest.files)}
+            for bundle in map(Bundle, study.bundles)
+        ]
+
+    def setup(self, worker: Worker) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="semlink-", dir=worker.local_directory)
+        self._lock = threading.Lock()
+        self._opened: tuple[Study, Loaded] | None = None
+
+    def teardown(self, worker: Worker) -> None:
+        self._folder.cleanup()
+
+    def open(self) -> tuple[Study, Loaded]:
+        """The first task loads the engines, since `setup` would block the worker's heartbeat."""
+        with self._lock:
+            if self._opened is None:
+                study: Study = cloudpickle.loads(self._pickled)
+                study.bundles = [Path(self._folder.name, str(i)) for i in range(len(self._bundles))]
+                for folder, files in zip(study.bundles, self._bundles, strict=True):
+                    for name, content in files.items():
+                        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                        (folder / name).write_bytes(content)
+                self._opened = study, load_systems(study, self.cells)
+                self._bundles, self._pickled = [], b""
+            return self._opened
+
+
+def _residence(name: str) -> _Residence:
+    residence = get_worker().plugins[name]
+    assert isinstance(residence, _Residence)
+    return residence
+
+
+def _load(name: str) -> Loaded:
+    return _residence(name).open()[1]
+
+
+def _measure(task: Task, name: str, engines: list[tuple[str, str]]) -> tuple[Task, Tally]:
+    study, loaded = _residence(name).open()
+    if list(loaded.engines.values()) != engines:
+        raise EngineUnavailableError("The workers chose different engines. Name one with --engine.")
+    return task, study.measure(_residence(name).cells[task.cell], task.part)
+
+
+class ClusterRunner:
+    def __init__(self, client: Client, name: str) -> None:
+        self._client, self._name = client, name
+
+    def load(self) -> Loaded:
+        if not self._client.nthreads():
+            console.note("The cluster has no worker yet. Waiting for one; `dask worker ADDRESS` starts it.")
+        loaded: Loaded = self._client.submit(_load, self._name, pure=False).result()
+        self._engines = list(loaded.engines.values())
+        return loaded
+
+    def run(self, tasks: Sequence[Task], keep: Callable[[Task, Tally], None]) -> None:
+        # A result is let go once it is kept, or Dask would compute it again when its worker dies.
+        finished = as_completed(loop=self._client.loop, with_results=True)
+        for place, task in enumerate(tasks):
+            finished.add(self._client.submit(_measure, task, self._name, self._engines, pure=False, priority=-place))
+        for _, result in finished:
+            if isinstance(result, BaseException):
+                raise result
+            keep(*result)
+
+
+@contextmanager
+def open_cluster(address: str, name: str, study: Study, cells: Sequence[Cell]) -> Iterator[ClusterRunner]:
+    """A runner on the scheduler at `address`. It replaces what a killed sweep of the same `name` left there."""
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address} ({error}). Start one with: dask scheduler") from None
+    try:
+        client.register_plugin(_Residence(study, cells), name)
+        yield ClusterRunner(client, name)
+    except ImportError as error:
+        raise EngineUnavailableError(f"A worker lacks a package ({error}). Install there what is here.") from None
+    except KilledWorker:
+        raise EngineUnavailableError("Workers died again and again on one task. See their logs.") from None
+    except CancelledError:
+        raise EngineUnavailableError(f"The scheduler at {address} was lost. The same command resumes.") from None
+    finally:
+        if client.status == "running":
+            with suppress(OSError, ValueError):
+                client.unregister_worker_plugin(name)
+        client.close()

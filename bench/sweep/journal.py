@@ -1,0 +1,95 @@
+"""The output folder's record of a sweep, from which an interrupted one resumes."""
+
+import json
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from bench.sweep.runners import Task
+from bench.sweep.tally import Tally
+from runtime.errors import InputError
+
+SETTINGS = "settings.json"
+JOURNAL = "journal.jsonl"
+_FORMAT = "semlink sweep 1"
+
+
+class Journal:
+    """The finished tasks. With a folder, each is appended to a file as it comes."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.tallies: dict[Task, Tally] = {}
+        self._folder, self._lock = folder, threading.Lock()
+        self._earlier: dict[str, Any] | None = None
+
+    def check(self, settings: Mapping[str, Any], outputs: Sequence[str]) -> None:
+        """Refuse a folder that holds a sweep with other `settings`, or someone else's files of these names."""
+        if self._folder is None:
+            return
+        record = None
+        with suppress(FileNotFoundError, ValueError, RecursionError):
+            record = json.loads((self._folder / SETTINGS).read_bytes())
+        if isinstance(record, dict) and record.get("format") == _FORMAT:
+            self._earlier = record
+            self._require_same("settings", settings)
+        elif taken := [name for name in (SETTINGS, JOURNAL, *outputs) if (self._folder / name).exists()]:
+            raise InputError(f"{self._folder} holds a {taken[0]} that is not from a known sweep. Give another --out.")
+
+    def begin(self, record: Mapping[str, Any]) -> None:
+        """Write `record`, or for an earlier sweep on the same engines, read what it finished."""
+        if self._folder is None:
+            return
+        if self._earlier is None:
+            text = json.dumps({"format": _FORMAT, **record}, indent=2, ensure_ascii=False, allow_nan=False)
+            draft = self._folder / f".{SETTINGS}.draft"
+            draft.write_text(text + "\n", "utf-8", "backslashreplace")
+            draft.replace(self._folder / SETTINGS)
+        else:
+            self._require_same("engines", record["engines"])
+        with (self._folder / JOURNAL).open("a+b") as file:
+            file.seek(0)
+            line = b"\n"
+            for line in file:
+                with suppress(ValueError, TypeError, LookupError):  # a line that was cut short is measured again
+                    task, tally = json.loads(line)
+                    self.tallies[Task(*task)] = Tally.from_json(tally)
+            if not line.endswith(b"\n"):
+                file.write(b"\n")
+
+    def keep(self, task: Task, tally: Tally) -> None:
+        with self._lock:
+            self.tallies[task] = tally
+            if self._folder is not None:
+                with (self._folder / JOURNAL).open("a", encoding="ascii") as file:
+                    file.write(json.dumps([task, tally.to_json()], separators=(",", ":")) + "\n")
+
+    def _require_same(self, section: str, now: Mapping[str, Any]) -> None:
+        before = (self._earlier or {}).get(section)
+        before = before if isinstance(before, dict) else {}
+        for name, value in json.loads(json.dumps(now)).items():
+            if before.get(name) != value:
+                raise InputError(
+                    f"{self._folder} holds a sweep with other {section}: {name} was {json.dumps(before.get(name))} "
+                    f"and is now {json.dumps(value)}. Resume with the same {section}, or give another --out."
+                )
+
+
+@contextmanager
+def open_journal(folder: Path | None) -> Iterator[Journal]:
+    """A journal whose folder no other sweep can use meanwhile."""
+    if folder is None:
+        yield Journal(None)
+        return
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--out must name a folder, and {folder} is a file.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another sweep is writing to {folder}.") from None
+    with lock:
+        yield Journal(folder)

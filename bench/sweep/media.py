@@ -1,0 +1,69 @@
+"""The channel axis of a sweep: channels by name, and the caller's own."""
+
+import hashlib
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from runtime.channels import AWGN, AnyChannel, Cascade, Channel
+
+
+@dataclass(frozen=True)
+class Medium:
+    """A channel that the model knows by `name`, or else the caller's `function`.
+
+    A function with a parameter `snr_db` makes a channel: it is called as `function(snr_db=..., seed=...)`.
+    Any other is a stage from Frames to Frames, and white noise at the cell's SNR is added behind it.
+    """
+
+    name: str
+    function: Callable[..., Any] | None = None
+
+    def custom(self, snr_db: float, seed: int, first_frame: int) -> AnyChannel:
+        assert self.function is not None
+        parameters = inspect.signature(self.function).parameters
+        if "snr_db" not in parameters:
+            return Cascade(self.function, AWGN(snr_db, seed, first_frame=first_frame))
+        if "first_frame" in parameters:
+            return Cascade(self.function(snr_db=snr_db, seed=seed, first_frame=first_frame))
+        fresh = int(np.random.SeedSequence([seed, first_frame]).generate_state(1)[0])
+        return Cascade(self.function(snr_db=snr_db, **({"seed": fresh} if "seed" in parameters else {})))
+
+    def identity(self) -> str:
+        """What tells a resumed sweep that this is the same channel. It cannot see a change in a global variable."""
+        if self.function is None:
+            return self.name
+        captured = [cell.cell_contents for cell in getattr(self.function, "__closure__", None) or ()]
+        facts = re.sub(r" at 0x\w+", "", repr([self.function, captured, getattr(self.function, "__dict__", None)]))
+        with suppress(OSError, TypeError):
+            facts += inspect.getsource(self.function)
+        return f"{self.name} ({hashlib.sha256(facts.encode()).hexdigest()[:12]})"
+
+
+def as_media(channels: object) -> tuple[Medium, ...]:
+    """Media from names and callables, or from a mapping of labels to callables."""
+    if isinstance(channels, str) or not isinstance(channels, Iterable):
+        raise ValueError("give a list of channels")
+    labelled = channels.items() if isinstance(channels, Mapping) else [(None, channel) for channel in channels]
+    media: dict[str, Medium] = {}
+    for medium in (_medium(*pair) for pair in labelled):
+        if media.setdefault(medium.name, medium) != medium:
+            raise ValueError(f"two channels are called {medium.name!r}. Label them in a dict")
+    return tuple(media.values())
+
+
+def _medium(label: object, channel: object) -> Medium:
+    if isinstance(channel, Medium):
+        return channel
+    if isinstance(channel, str):
+        return Medium(channel.lower())
+    if any(isinstance(stage, Channel) for stage in getattr(channel, "stages", [channel])):
+        raise ValueError(f"{channel!r} has an SNR of its own. Give its class, or a function of snr_db and seed")
+    if not callable(channel):
+        raise ValueError(f"{channel!r} is neither a channel's name nor a callable")
+    return Medium(str(label or getattr(channel, "__name__", type(channel).__name__)), channel)

@@ -1,0 +1,61 @@
+"""Where cells are measured: the interface, and this process."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Protocol
+
+from bench.machine import describe_machine
+from bench.sweep.grid import Cell, System
+from bench.sweep.study import Study
+from bench.sweep.tally import Tally
+
+
+class Task(NamedTuple):
+    """The cell at this place in the grid, on one part of the data."""
+
+    cell: int
+    part: int
+
+
+class Loaded(NamedTuple):
+    """Each system's engine and precision, and the machine that they run on."""
+
+    engines: dict[System, tuple[str, str]]
+    machine: dict[str, str]
+
+
+def load_systems(study: Study, cells: Sequence[Cell]) -> Loaded:
+    systems = dict.fromkeys(cell.system for cell in cells)
+    return Loaded({system: study.load(system) for system in systems}, describe_machine())
+
+
+class Runner(Protocol):
+    def load(self) -> Loaded: ...
+
+    def run(self, tasks: Sequence[Task], keep: Callable[[Task, Tally], None]) -> None:
+        """Measure `tasks`, roughly in order, and `keep` each result as it comes."""
+
+
+class LocalRunner:
+    """Threads that each use one core, so that no result depends on how many cores there are."""
+
+    def __init__(self, study: Study, cells: Sequence[Cell]) -> None:
+        self._study, self._cells = study, cells
+        # The caller's own channel may have state, such as a generator, so it is called in order from one thread.
+        self._in_order = any(medium.function for medium in study.settings.channels)
+        if self._in_order:
+            study.threads = None
+
+    def load(self) -> Loaded:
+        return load_systems(self._study, self._cells)
+
+    def run(self, tasks: Sequence[Task], keep: Callable[[Task, Tally], None]) -> None:
+        def measure(task: Task) -> None:
+            keep(task, self._study.measure(self._cells[task.cell], task.part))
+
+        lanes = 1 if self._in_order else self._study.lanes
+        pool = ThreadPoolExecutor(lanes)
+        try:
+            list(pool.map(measure, tasks) if lanes > 1 else map(measure, tasks))
+        finally:
+            pool.shutdown(cancel_futures=True)  # tasks under way are finished and kept

@@ -1,0 +1,70 @@
+"""What a sweep is asked to measure."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator
+
+from bench.sweep.media import Medium, as_media
+from runtime.architecture import Frozen, Precision
+from runtime.channels import MIN_SNR_DB, Equalizer, Fading
+from runtime.engines.choice import ENGINES
+from runtime.errors import InputError, explain
+from runtime.quantizer import MAX_BITS, MIN_BITS
+from runtime.search import MAX_BEAM
+
+MAX_REPEATS = 1000
+
+_Lower = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
+_Distinct = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
+_Filled = Field(min_length=1)
+_Bits = Annotated[int, Field(ge=MIN_BITS, le=MAX_BITS)] | None
+
+
+class Settings(Frozen):
+    """The options of `python -m bench sweep`. A field in the plural, and `snr_db` and `bits`, is an axis of the grid.
+
+    `channels` holds names and callables, or maps labels to them: see `Medium`. In `precisions`, `None` leaves
+    the choice to the engine, and in `bits` it is no quantiser. `baselines=None` takes the model's default.
+    """
+
+    bundles: Annotated[tuple[Path, ...], _Filled, _Distinct]
+    channels: Annotated[tuple[Medium, ...], BeforeValidator(as_media), _Filled] = (Medium("awgn"),)
+    snr_db: Annotated[tuple[Annotated[float, Field(ge=MIN_SNR_DB)], ...], _Filled] = (0, 3, 6, 9, 12, 15, 18)
+    beams: Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_BEAM)], ...], _Filled, _Distinct] = (1,)
+    bits: Annotated[tuple[_Bits, ...], _Filled, _Distinct] = (None,)
+    precisions: Annotated[tuple[Precision | None, ...], _Filled, _Distinct] = (None,)
+    baselines: Annotated[tuple[Annotated[str, _Lower], ...], _Distinct] | None = None
+    repeats: int = Field(default=1, ge=1, le=MAX_REPEATS)
+    seed: int = Field(default=0, ge=0, lt=2**64)
+    engine: str = "auto"
+    data: Path | None = None
+    samples: int | None = Field(default=None, ge=1)
+    equalizer: Equalizer = "zf"
+    fading: Fading = "frame"
+    length_penalty: float = Field(default=0.0, ge=0, le=10)
+    similarity: str | None = Field(default=None, min_length=1)
+    huffman_data: Path | None = None
+    protocol: Literal["standard", "public"] = "standard"
+
+    def __init__(self, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise InputError(f"Bad sweep settings. {explain(error)}.") from None
+
+    @field_validator("snr_db")
+    @classmethod
+    def _rising(cls, values: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(sorted({value + 0.0 for value in values}))
+
+    @field_validator("engine")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in (known := ("auto", *ENGINES, "torch")):
+            raise ValueError(f"there is no engine {name!r}. Choose from {', '.join(known)}")
+        return name
+
+    def changed(self) -> list[str]:
+        """The fields that differ from their defaults."""
+        return [name for name, field in Settings.model_fields.items() if getattr(self, name) != field.default]

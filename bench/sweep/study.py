@@ -1,0 +1,116 @@
+"""What a sweep asks of a model. `bench/models/<model>/sweep.py` defines a subclass and calls it `STUDY`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, ClassVar
+
+from bench.sweep.grid import Cell, System
+from bench.sweep.metric import Metric
+from bench.sweep.settings import Settings
+from bench.sweep.tally import Tally
+from runtime.bundle import read_manifest
+from runtime.channels import CHANNELS, AnyChannel
+from runtime.errors import InputError
+
+Row = dict[str, Any]
+
+_ALWAYS_READ = {"bundles", "channels", "snr_db", "precisions", "baselines", "repeats", "seed", "engine"}
+_REPEAT_STRIDE = 1 << 40  # frame numbers set aside for each repeat
+
+
+class Study(ABC):
+    """One model's measurements. The data is cut into parts, and each cell is measured on each part.
+
+    `__init__` checks the settings and reads the data, but loads no engine. The study is then pickled to
+    wherever it runs, with `bundles` pointing at local copies. There `load` is called for each system, and
+    after that `measure`, from several threads. A tally must depend on nothing but the cell and the part.
+
+    Attributes:
+        options: The fields of `Settings` that it reads, beyond those that all do. Others are refused.
+        baseline_labels: The baselines' names, and what a legend calls them.
+        parts: How many parts there are. One cell on one part should take seconds.
+        identity: Facts about the data, as JSON values. A sweep resumes only if they are the same.
+        caption: Conditions that the reader of a result must know.
+        lanes: How many calls of `measure` are worth running at once; known after `load`.
+        threads: The cores that one engine call may use; `None` for all.
+    """
+
+    options: ClassVar[frozenset[str]] = frozenset()
+    channel_names: ClassVar[Sequence[str]] = (*CHANNELS, "none")
+    baseline_labels: ClassVar[Mapping[str, str]] = {}
+    default_baselines: ClassVar[Sequence[str]] = ()
+
+    parts = 1
+    identity: Mapping[str, Any] = {}
+    caption = ""
+    snr_label = "Es/N0 (dB)"
+    lanes = 1
+    threads: int | None = 1
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.bundles = settings, list(settings.bundles)
+        self.model = read_manifest(self.bundles[0]).architecture.model
+        asked = self.default_baselines if settings.baselines is None else settings.baselines
+        self.baselines = [name for name in asked if name != "none"]
+        self._media = {medium.name: medium for medium in settings.channels}
+        if unread := [name for name in settings.changed() if name not in _ALWAYS_READ | self.options]:
+            raise InputError(f"A sweep of the {self.model} model takes no {' and no '.join(unread)}.")
+        named = [medium.name for medium in settings.channels if medium.function is None]
+        _require("channel", named, self.channel_names)
+        _require("baseline", self.baselines, [*self.baseline_labels, "none"])
+
+    @abstractmethod
+    def metrics(self) -> Sequence[Metric]:
+        """The columns of the results."""
+
+    @abstractmethod
+    def load(self, system: System) -> tuple[str, str]:
+        """Get ready to measure `system`. Returns the name of its engine, and its precision."""
+
+    @abstractmethod
+    def measure(self, cell: Cell, part: int) -> Tally:
+        """All repeats of `cell`, on one part of the data."""
+
+    def remark(self, row: Row) -> str:
+        """What a legend says of the curve that `row` is on, beyond its name."""
+        return ""
+
+    def named_channel(self, name: str, snr_db: float, first_frame: int) -> AnyChannel:
+        """The channel for one of `channel_names`. `none` comes with an infinite SNR."""
+        settings, kind = self.settings, CHANNELS["awgn" if name == "none" else name]
+        return kind(
+            snr_db, settings.seed, equalizer=settings.equalizer, fading=settings.fading, first_frame=first_frame
+        )
+
+    def channel(self, cell: Cell, repeat: int, first_frame: int) -> AnyChannel:
+        """The channel for the frames from `first_frame` on. All cells meet the same draws, scaled to their SNR."""
+        medium, first_frame = self._media[cell.channel], repeat * _REPEAT_STRIDE + first_frame
+        if medium.function is None:
+            return self.named_channel(medium.name, cell.snr_db, first_frame)
+        return medium.custom(cell.snr_db, self.settings.seed, first_frame)
+
+
+def _require(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"There is no {kind} {name!r} for this model. Choose from {', '.join(known)}.")
+
+
+def require_extra(feature: str, package: str, extra: str) -> None:
+    if not find_spec(package):
+        raise InputError(f'{feature} needs the {extra} extra. Install it with: pip install ".[{extra}]"')
+
+
+def find_study(bundles: Sequence[Path]) -> type[Study]:
+    """The study of the model that all of `bundles` hold."""
+    models = sorted({read_manifest(path).architecture.model for path in bundles})
+    if len(models) > 1:
+        raise InputError(f"A sweep takes bundles of one model, not of {' and '.join(models)}.")
+    package = f"bench.models.{models[0]}"
+    if not (find_spec(package) and find_spec(f"{package}.sweep")):
+        raise InputError(f"The {models[0]} model has no channel, so there is nothing to sweep.")
+    study: type[Study] = import_module(f"{package}.sweep").STUDY
+    return study
