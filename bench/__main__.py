@@ -9,15 +9,16 @@ import numpy as np
 import typer
 
 from bench.systems import PEERS, SUITE, Case, Spec, best_device
+from bench.workload import SAMPLES, default_bundle
 from runtime import console
-from runtime.architecture import Precision
-from runtime.bundle import Bundle, default_path
+from runtime.architecture import DeepSCConfig, Precision
+from runtime.bundle import Bundle
 from runtime.corpus import read_frames, read_lines
 from runtime.engines.choice import ENGINES, EngineOptions, open_engine
 from runtime.errors import InputError, ParityError
+from runtime.models import parts
 from runtime.search import Search
 
-SAMPLES = Path(__file__).parent / "samples.txt"
 MAX_BATCH = 1 << 20
 
 BundleOption = Annotated[Path | None, typer.Option(help="By default bundles/deepsc, which is exported if missing.")]
@@ -28,15 +29,9 @@ app = console.application()
 
 def _workload(given: Path | None, data: Path) -> tuple[Bundle, np.ndarray]:
     data.stat()
-    path = given or default_path("deepsc")
-    if given is None and not path.exists():
-        from export.build import export_bundle
-        from export.sources import shipped_source
-
-        export_bundle(shipped_source(), path, report=console.note)
-    bundle = Bundle(path)
+    bundle = Bundle(default_bundle(given), model="deepsc")
     tokenizer = bundle.tokenizer()
-    return bundle, read_frames(data, bundle.manifest.architecture, tokenizer)
+    return bundle, read_frames(data, bundle.config(DeepSCConfig), tokenizer)
 
 
 def _require(kind: str, given: list[str] | None, *known: str) -> None:
@@ -140,6 +135,19 @@ def plot(runs: list[Path], out: Annotated[Path, typer.Option(help="A .png, .pdf 
     from bench.plot import plot_speedups
 
     plot_speedups(runs, out)
+
+
+for name in ("sweep.command:sweep", "adapters:adapters"):  # TODO
+    with __import__("contextlib").suppress(ImportError):
+        app.command()(__import__("pkgutil").resolve_name("bench." + name))
+for name, purpose in (
+    ("reproduce", "Train a model and print a published table, with our figures beside it."),
+    ("speed", "Time a model beside its peers."),
+):
+    app.add_typer(group := typer.Typer(help=purpose), name=name)
+    for model, module in parts("bench", "commands"):
+        if hasattr(module, name):
+            group.command(model)(getattr(module, name))
 
 
 if __name__ == "__main__":

@@ -2,26 +2,28 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Literal, cast
+from typing import Annotated, cast
 
 import typer
 
 from runtime import console
-from runtime.architecture import PRECISIONS, Precision
+from runtime.architecture import PRECISIONS, DeepSCConfig, Precision
 from runtime.bundle import Bundle, default_path, read_manifest
 from runtime.corpus import read_frames
 from runtime.errors import InputError
+from runtime.models import MODELS
 from runtime.tokenizer import load_tokenizer
 
 PrecisionName = StrEnum("PrecisionName", PRECISIONS)  # type: ignore[misc]
+ModelName = StrEnum("ModelName", MODELS)  # type: ignore[misc]
 
 app = console.application()
 
 
 @app.command()
 def export(
-    model: Annotated[Literal["deepsc"], typer.Argument(help="With no other option, the shipped model.")],
-    bundle: Annotated[Path | None, typer.Option(help="A bundle to export again.")] = None,
+    model: Annotated[ModelName, typer.Argument(help="With no option: the shipped deepsc, or bundles/MODEL.")],
+    bundle: Annotated[Path | None, typer.Option(help="A trained bundle, or one to export again.")] = None,
     checkpoint: Annotated[Path | None, typer.Option(help="A .pth or .safetensors file, or a folder of them.")] = None,
     vocab: Annotated[Path | None, typer.Option(help="The checkpoint's vocab.json.")] = None,
     heads: Annotated[int | None, typer.Option(help="The checkpoint's attention heads; by default 8.")] = None,
@@ -39,13 +41,17 @@ def export(
         raise InputError("Give either --bundle or --checkpoint, not both.")
     if bool(checkpoint) != bool(vocab) or (heads is not None and not checkpoint):
         raise InputError("--checkpoint needs --vocab, and --vocab and --heads need --checkpoint.")
+    if model != DeepSCConfig.name():
+        if checkpoint or data:
+            raise InputError("--checkpoint and --data are for deepsc. Give the trained model as --bundle.")
+        bundle = bundle or default_path(model)
     precisions = [cast(Precision, name.value) for name in precision or []]
     if trt and set(precisions) == {"int8"}:
         raise InputError("TensorRT plans are built in fp32 or fp16. int8 is for the CPU.")
     if describe:
         from export.describe import describe_graphs
 
-        print(describe_graphs(Bundle(bundle or default_path(model)), precisions))
+        print(describe_graphs(Bundle(bundle or default_path(model), model=model.value), precisions))
         return
     # PyTorch takes seconds to import, which --help and the mistakes above need not wait for.
     from export import sources
@@ -65,7 +71,7 @@ def export(
                 f"A checkpoint does not record its heads: assuming {sources.DEFAULT_HEADS}. Set --heads if not."
             )
     else:
-        source = bundle_source(bundle) if bundle else sources.shipped_source()
+        source = bundle_source(bundle, model.value) if bundle else sources.shipped_source()
     frames = (
         read_frames(data, source.model.config, load_tokenizer(source.tokenizer, source.definition)) if data else None
     )

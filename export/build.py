@@ -1,6 +1,5 @@
 """From a model to a checked bundle."""
 
-import copy
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,40 +10,38 @@ from export import checks
 from export.graphs import to_onnx
 from export.quantize import to_int8
 from export.shortcuts import add_shortcuts
-from reference.deepsc import DeepSC
-from reference.deepsc_stages import deepsc_stages
+from reference import DeepSC
 from reference.engine import DTYPES
+from reference.network import Network
 from reference.storage import Source, save_bundle
-from reference.trials import make_golden
 from reference.writer import require_destination
-from runtime import golden
 from runtime.architecture import PRECISIONS, Precision
 from runtime.engines.base import PRUNED, portable
 from runtime.engines.onnx import OnnxEngine
 from runtime.errors import InputError
-from runtime.staged import StagedChain
 
 MAX_PARAMETERS = 400_000_000  # a graph is one file, of at most 2 GiB
 
 
-def checked_graphs(model: DeepSC, shortlist: int, precision: Precision) -> tuple[dict[str, bytes], float]:
+def checked_graphs(model: Network, precision: Precision) -> tuple[dict[str, bytes], float]:
     """Each stage's graph, and their largest error against PyTorch."""
-    stages, expected = deepsc_stages(model, shortlist), make_golden(model)
-    calls = checks.record_calls(stages, model.config, expected)
-    feeds = checks.calibration_inputs(model, stages) if precision == "int8" else {}
-    typed = copy.deepcopy(model).to(DTYPES.get(precision, torch.float32))
-    cast = checks.inner_types(calls, typed.dtype)
+    expected, dtype = model.golden(), DTYPES.get(precision, torch.float32)
+    calls = checks.record_calls(model, expected)
+    feeds = checks.calibration_inputs(model) if precision == "int8" else {}
+    typed = model.typed(dtype)
+    stages = typed.stages()
+    cast = {name: dtype for stage in stages.values() for name in stage.inner}
     graphs = {}
-    for name, stage in deepsc_stages(typed, shortlist).items():
+    for name, stage in stages.items():
         if precision == "int8" and name + PRUNED in stages:
             continue  # only the CPU runs int8, and it takes the pruned graph
         graph = to_onnx(typed, stage, checks.example_inputs(calls, name, stage, cast))
         graphs[name] = (to_int8(graph, feeds[name.removesuffix(PRUNED)]) if feeds else graph).SerializeToString()
     errors = []
-    for variant in (graphs, portable(graphs)) if shortlist and not feeds else (graphs,):
+    for variant in (graphs, portable(graphs)) if portable(graphs) != graphs and not feeds else (graphs,):
         engine = OnnxEngine(variant, precision)
         errors.append(checks.check_graphs(engine, calls, cast))
-        golden.check(StagedChain(engine, model.config), expected, len(expected.tokens))
+        model.check(engine, expected)
     return graphs, max(errors)
 
 
@@ -65,15 +62,20 @@ def export_bundle(
     """
     if sum(parameter.numel() for parameter in source.model.parameters()) > MAX_PARAMETERS:
         raise InputError(f"The model is over the limit of {MAX_PARAMETERS:,} parameters.")
+    if refused := [precision for precision in precisions if precision not in source.model.precisions]:
+        allowed = " or ".join(source.model.precisions)
+        raise InputError(f"The {source.model.config.model} model is exported in {allowed}, not in {refused[0]}.")
     require_destination(out)
     shortcuts = source.shortcuts
-    if shortcuts is None or frames is not None:
-        report("Looking for shortcuts to decoding. They change no weight and no result.")
-        shortcuts = add_shortcuts(source.model, frames, effort=float(fit_guess))
+    if isinstance(source.model, DeepSC):
+        if shortcuts is None or frames is not None:
+            report("Looking for shortcuts to decoding. They change no weight and no result.")
+            shortcuts = add_shortcuts(source.model, frames, effort=float(fit_guess))
+        source.model.shortlist = shortcuts.shortlist
     graphs: dict[Precision, dict[str, bytes]] = {}
     for precision in dict.fromkeys(precisions or PRECISIONS[:1]):
         report(f"Exporting graphs in {precision}.")
-        graphs[precision], error = checked_graphs(source.model, shortcuts.shortlist, precision)
+        graphs[precision], error = checked_graphs(source.model, precision)
         report(f"They match PyTorch: the largest error is {error:.1e} of a tensor's peak.")
     if kept := save_bundle(source._replace(shortcuts=shortcuts), out, graphs):
         report(f"What {out} held before is now at {kept}.")

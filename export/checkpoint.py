@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from reference.deepsc import DeepSC
+from reference import DeepSC
 from runtime.architecture import DeepSCConfig, LayerConfig
 from runtime.errors import InputError, explain
 

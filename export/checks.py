@@ -7,16 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reference.deepsc import DeepSC
 from reference.engine import TorchEngine
+from reference.network import Network
 from reference.stages import Stage
-from reference.trials import made_up_frames, one_batch, seeded, through_noise
-from runtime.architecture import END, PAD, START, DeepSCConfig
 from runtime.engines.base import PRUNED, StageEngine
 from runtime.errors import ParityError
-from runtime.golden import TOLERANCES, Golden, tensor_error
-from runtime.search import Search
-from runtime.staged import StagedChain
+from runtime.golden import TOLERANCES, tensor_error
 
 
 class Call(NamedTuple):
@@ -26,7 +22,7 @@ class Call(NamedTuple):
 
 
 class _Recorder(TorchEngine):
-    """Notes what each stage gets and gives in its first calls, while a real search runs."""
+    """Notes what each stage gets and gives in its first calls, while the model is really used."""
 
     pass_overhead = 1024
 
@@ -43,45 +39,24 @@ class _Recorder(TorchEngine):
         return outputs
 
 
-def record_calls(stages: Mapping[str, Stage], config: DeepSCConfig, golden: Golden) -> list[Call]:
-    """A few real calls of each stage: a batch first, then one frame of the least length."""
-    recorder = _Recorder(stages, 3)
-    chain = StagedChain(recorder, config)
+def record_calls(model: Network, golden: Mapping[str, np.ndarray]) -> list[Call]:
+    """A few real calls of each stage, from each kind of use."""
+    recorder = _Recorder(model.stages(), 3)
     kept: list[Call] = []
-    for tokens, received in (
-        (golden.tokens, golden.received),
-        (np.array([[START, END]], np.int32), golden.received[:1, :2]),
-    ):
-        chain.transmit(tokens)
-        for beam in (1, 3):
-            chain.receive(received, (tokens != PAD).sum(1, dtype=np.int32), Search(beam))
-            kept += recorder.calls
-            recorder.calls.clear()
+    for _ in model.rehearsals(recorder, golden):
+        kept += recorder.calls
+        recorder.calls.clear()
     return kept
 
 
-def calibration_inputs(model: DeepSC, stages: Mapping[str, Stage]) -> dict[str, list[dict[str, np.ndarray]]]:
-    """Each stage's inputs over a range of lengths and noise, for measuring int8 scales."""
-    recorder = _Recorder(stages, 24)
-    chain = StagedChain(recorder, model.config)
-    with seeded(2):
-        tokens = one_batch(made_up_frames(model, 1))
-        received = through_noise(model, tokens, (0, 20))
-    lengths = (tokens != PAD).sum(1, dtype=torch.int32)
-    chain.transmit(tokens)
-    chain.receive(received, lengths, Search())
-    chain.receive(received[::3], lengths[::3], Search(2))
-    feeds: dict[str, list[dict[str, np.ndarray]]] = {name: [] for name in stages}
+def calibration_inputs(model: Network) -> dict[str, list[dict[str, np.ndarray]]]:
+    """Each stage's inputs over its range of use, for measuring int8 scales."""
+    recorder = _Recorder(model.stages(), 24)
+    model.calibrate(recorder)
+    feeds: dict[str, list[dict[str, np.ndarray]]] = {name: [] for name in recorder.stages}
     for stage, inputs, _ in recorder.calls:
         feeds[stage].append({name: tensor.numpy() for name, tensor in inputs.items()})
     return feeds
-
-
-def inner_types(calls: Sequence[Call], dtype: torch.dtype) -> dict[str, torch.dtype]:
-    """The inputs that take the model's own type: all real ones but the symbols, which stay fp32."""
-    return {
-        name: dtype for call in calls for name, x in call.inputs.items() if x.is_floating_point() and name != "symbols"
-    }
 
 
 def example_inputs(

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from runtime.architecture import Precision
 from runtime.bundle import Bundle, graph_file
-from runtime.device.signature import Port, largest_sizes, read_signature
+from runtime.device.signature import Port, least_sizes, read_signature
 from runtime.errors import InputError
 
 
@@ -21,7 +21,7 @@ def _rows(side: str, ports: dict[str, Port]) -> list[str]:
 
 
 def describe_graphs(bundle: Bundle, precisions: Sequence[Precision]) -> str:
-    """Each stage's inputs and outputs, and a `trtexec` line for the transmitter."""
+    """Each stage's inputs and outputs, and a `trtexec` line for the first."""
     held = list(bundle.manifest.graphs)
     precision = next(iter([*precisions, *held]), "fp32")
     if precision not in held:
@@ -31,8 +31,14 @@ def describe_graphs(bundle: Bundle, precisions: Sequence[Precision]) -> str:
         inputs, outputs = read_signature(graph)
         lines += [f"### `{graph_file(precision, stage)}`", "", "| | Name | Type | Shape |", "|---|---|---|---|"]
         lines += [*_rows("in", inputs), *_rows("out", outputs), ""]
-    most = largest_sizes(bundle.manifest.architecture)[-1]
-    largest = f"tokens:{most['batch']}x{most['length']}"
-    command = f"trtexec --onnx={graph_file(precision, 'transmit')} --stronglyTyped --noTF32 --saveEngine=transmit.plan"
-    shapes = f"  --minShapes=tokens:1x2 --optShapes={largest} --maxShapes={largest}"
+    stage, graph = next(iter(bundle.graphs(precision).items()))
+    most = bundle.manifest.architecture.largest_sizes()[-1]
+    least, largest = (
+        ",".join(
+            f"{name}:{'x'.join(map(str, port.shape(sizes)))}" for name, port in read_signature(graph).inputs.items()
+        )
+        for sizes in (least_sizes(most), most)
+    )
+    command = f"trtexec --onnx={graph_file(precision, stage)} --stronglyTyped --noTF32 --saveEngine={stage}.plan"
+    shapes = f"  --minShapes={least} --optShapes={largest} --maxShapes={largest}"
     return "\n".join([*lines, "```sh", command + " \\", shapes, "```"])

@@ -40,7 +40,7 @@ class _Graph(nn.Module):
         self.model, self.stage = model, stage
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        function, names, outputs = self.stage
+        function, names, outputs, _ = self.stage
         # ONNX has no in-place update. The copy vanishes from the graph.
         named = {name: x.clone() if UPDATED + name in outputs else x for name, x in zip(names, inputs, strict=True)}
         return function(**named)

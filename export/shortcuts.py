@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reference.deepsc import DeepSC, GuessHead
+from reference.models.deepsc.network import DeepSC, GuessHead
+from reference.network import seeded
 from reference.output import OutputLayer, output_layer
-from reference.trials import made_up_frames, seeded, through_noise
+from reference.trials import made_up_frames, through_noise
 from runtime.architecture import PAD, Shortcuts
 from runtime.vocabulary import sort_words
 

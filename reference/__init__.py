@@ -1,7 +1,8 @@
-"""The models in PyTorch, and the `torch` engine."""
+"""The models in PyTorch, their training, and the `torch` engine."""
 
-from reference.deepsc import DeepSC
 from reference.engine import TorchEngine
+from reference.models.deepsc.network import DeepSC
 from reference.storage import load_model
+from reference.training.job import train
 
-__all__ = ["DeepSC", "TorchEngine", "load_model"]
+__all__ = ["DeepSC", "TorchEngine", "load_model", "train"]

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from os import PathLike
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from reference.deepsc_stages import deepsc_stages
 from reference.stages import Stage
 from reference.storage import load_model
 from runtime.architecture import Precision
@@ -27,6 +26,7 @@ class TorchEngine:
     name = "torch"
     workers = 1
     pass_overhead = 0
+    _path: PathLike[str]
 
     def __init__(self, stages: Mapping[str, Stage], precision: Precision = "fp32", device: str = "cpu") -> None:
         self.stages, self.precision, self.device = stages, precision, device
@@ -39,14 +39,19 @@ class TorchEngine:
             raise EngineUnavailableError(f"The torch engine computes in fp32 or fp16, not in {precision}.")
         if device.startswith("cuda") and not torch.cuda.is_available():
             raise EngineUnavailableError("PyTorch sees no GPU. It needs an NVIDIA GPU and a CUDA build of PyTorch.")
-        model = load_model(Bundle(path, graphs=False)).to(device, DTYPES[precision])
-        return cls(deepsc_stages(model), precision, device)
+        bundle = Bundle(path, graphs=False)
+        engine = cls(load_model(bundle).typed(DTYPES[precision]).to(device).stages(), precision, device)
+        engine._path = bundle.path
+        return engine
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.load, (self._path, self.precision, self.device)
 
     def asarray(self, array: Array) -> Tensor:
         return to_tensor(array, self.device)
 
     def run(self, stage: str, **inputs: Tensor) -> Sequence[Tensor]:
-        function, _, names = self.stages[stage]
+        function, _, names, _ = self.stages[stage]
         with torch.no_grad():
             return [out for name, out in zip(names, function(**inputs), strict=True) if not name.startswith(UPDATED)]
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from runtime.search import MAX_BEAM
+from runtime.architecture import MAX_BEAM
 from runtime.vocabulary import sort_words
 
 

@@ -15,8 +15,10 @@ class Stage(NamedTuple):
         function: Takes its inputs by name and returns its outputs in order.
         inputs: Each input's axes: a name where the size may vary, and else the size.
         outputs: Each output's axes, in the same way.
+        inner: The inputs that come from another stage in the model's own type.
     """
 
     function: Callable[..., tuple[Tensor, ...]]
     inputs: dict[str, Axes]
     outputs: dict[str, Axes]
+    inner: tuple[str, ...] = ()

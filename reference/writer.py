@@ -12,12 +12,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from runtime.bundle import MANIFEST, Manifest, digest, read_manifest
+from runtime.bundle import IDENTITY, MANIFEST, Manifest, digest, read_manifest
 from runtime.errors import BundleError
 
-# Provenance keys: the shipped model's `source`, and a hash of the model's own weights and tokenizer.
-SHIPPED = "shipped model"
-IDENTITY = "identity"
+SHIPPED = "shipped model"  # its `source` in the provenance
 
 
 class Draft:

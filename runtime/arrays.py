@@ -26,7 +26,11 @@ def like(array: Array, template: Array) -> Array:
     """`array` in the library and on the device of `template`."""
     if isinstance(template, np.ndarray):
         return to_numpy(array)
-    return namespace(template).asarray(array, device=template.device)
+    return (
+        array.to(template.device)
+        if is_torch_array(array)
+        else namespace(template).asarray(array, device=template.device)
+    )
 
 
 def power_of_two(count: int) -> int:

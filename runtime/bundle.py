@@ -4,14 +4,15 @@ import hashlib
 import json
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import numpy as np
 import safetensors.numpy
-from pydantic import StringConstraints, ValidationError
+from pydantic import SerializeAsAny, StringConstraints, ValidationError, field_validator
 
-from runtime.architecture import DeepSCConfig, Frozen, Precision, Shortcuts
+from runtime.architecture import Architecture, Frozen, Precision, Shortcuts
 from runtime.errors import BundleError, explain
+from runtime.models import MODELS, part
 from runtime.tokenizer import Tokenizer, load_tokenizer
 
 FORMAT = 1
@@ -19,7 +20,9 @@ MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 TOKENIZER = "tokenizer.json"
 GOLDEN = "golden.safetensors"
+IDENTITY = "identity"  # in the provenance: a hash of the model's own weights, sizes and tokenizer
 
+Config = TypeVar("Config", bound=Architecture)
 TokenizerKind = Literal["bpe", "words"]
 # Relative, and with no way out of the folder.
 FileName = Annotated[str, StringConstraints(pattern=r"^([\w-]+/)*[\w-][\w.-]*$")]
@@ -32,12 +35,21 @@ class Manifest(Frozen):
     """
 
     format: int = FORMAT
-    architecture: DeepSCConfig
+    architecture: SerializeAsAny[Architecture]
     shortcuts: Shortcuts | None = None
     tokenizer: TokenizerKind | None = None
     graphs: dict[Precision, list[str]] = {}
     provenance: dict[str, str] = {}
     files: dict[FileName, str] = {}
+
+    @field_validator("architecture", mode="before")
+    @classmethod
+    def _by_model(cls, value: object) -> object:
+        if not isinstance(value, dict):
+            return value
+        if value.get("model") not in MODELS:
+            raise BundleError(f"This semlink has no model {value.get('model')!r}. Upgrade it to open the bundle.")
+        return part("runtime", value["model"], "config").Config.model_validate(value)
 
 
 def digest(content: object) -> str:
@@ -52,10 +64,12 @@ def default_path(model: str) -> Path:
     return Path("bundles") / model
 
 
-def read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path, model: str = "deepsc") -> Manifest:
+    """The manifest of any model. `model` only words the advice where there is none."""
     file = path / MANIFEST
     if not file.is_file():
-        raise BundleError(f"There is no bundle at {path}. Write one with: python -m export deepsc --out {path}")
+        command = "export deepsc" if model == "deepsc" else f"reference train {model}"
+        raise BundleError(f"There is no bundle at {path}. Write one with: python -m {command} --out {path}")
     try:
         content = json.loads(file.read_bytes())
         if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
@@ -74,16 +88,28 @@ def read_manifest(path: Path) -> Manifest:
 class Bundle:
     """A bundle whose files all match their hashes.
 
-    With `graphs=False` the graphs are not checked, since `export` can rebuild them.
+    With `graphs=False` the graphs are not checked, since `export` can rebuild them. With `model`, a bundle
+    of another model is refused.
     """
 
-    def __init__(self, path: str | PathLike[str], graphs: bool = True) -> None:
+    def __init__(self, path: str | PathLike[str], graphs: bool = True, model: str | None = None) -> None:
         self.path = Path(path).absolute()
-        self.manifest = read_manifest(Path(path))
+        self.manifest = read_manifest(Path(path), model or "deepsc")
+        if model not in (None, self.manifest.architecture.model):
+            raise self._other_model(str(model))
         self._stamps: dict[str, tuple[int, ...]] = {}
         for name in self.manifest.files:
             if graphs or not name.startswith("onnx/"):
                 self.file(name)
+
+    def config(self, kind: type[Config]) -> Config:
+        """The architecture, which must be of this kind."""
+        if not isinstance(config := self.manifest.architecture, kind):
+            raise self._other_model(kind.name())
+        return config
+
+    def _other_model(self, wanted: str) -> BundleError:
+        return BundleError(f"{self.path} holds the {self.manifest.architecture.model} model, and this needs {wanted}.")
 
     def file(self, name: str) -> Path:
         """The path of a file. It is hashed again only if it has changed since the last time."""

@@ -1,8 +1,8 @@
-"""What a `Link` asks of an engine: the transmitter, the receiver, and both with a channel between."""
+"""What a model with a decoder asks of an engine: the transmitter, the receiver, and both with a channel between."""
 
 from abc import ABC, abstractmethod
 
-from runtime.architecture import DeepSCConfig, Precision
+from runtime.architecture import Precision, SequenceConfig
 from runtime.arrays import Array
 from runtime.channels import AnyChannel
 from runtime.search import Search
@@ -12,13 +12,14 @@ class Chain(ABC):
     """Works on checked input, with no empty frame except in `send`. Results come in the input's library and device.
 
     Tokens are int32 `[frames, length]`. Values are float32 `[frames, length, 2 * symbols_per_token]`,
-    zero past each frame's length, which is counted in tokens here.
+    zero past each frame's length, which is counted in tokens here. A model whose source is tokens or a
+    prompt has no transmitter, and receives those tokens as its values.
     """
 
     name: str
     precision: Precision
     device: str
-    config: DeepSCConfig
+    config: SequenceConfig
 
     @abstractmethod
     def transmit(self, tokens: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from runtime import framing
 from runtime.architecture import END, PAD, START, DeepSCConfig
 from runtime.errors import InputError
-from runtime.link import MAX_TEXT_CHARACTERS
+from runtime.texts import MAX_TEXT_CHARACTERS
 from runtime.tokenizer import Tokenizer
 
 MAX_CORPUS_BYTES = 256 << 20

@@ -1,6 +1,9 @@
 """The errors that a user can mend. Each message names the cause and, where there is one, the remedy."""
 
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class SemlinkError(Exception):
@@ -23,11 +26,15 @@ class ParityError(SemlinkError):
     """An engine or a graph gave other results than PyTorch."""
 
 
+class TrainingError(SemlinkError):
+    """Training diverged."""
+
+
 class LossyTextWarning(UserWarning):
     """A vocabulary could not carry part of a text."""
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """A validation error on one line."""
     faults = [(".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors()]
     return "; ".join(f"{field}: {message}" if field else message for field, message in faults).replace(

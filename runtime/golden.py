@@ -1,11 +1,14 @@
-"""What an engine must reproduce before it may run: a few frames that PyTorch has decoded."""
+"""What an engine must reproduce before it may run: a few frames that PyTorch has decoded, or calls that it has run."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from runtime.architecture import PAD, Precision
+from runtime.arrays import Array, to_numpy
 from runtime.chain import Chain
+from runtime.engines.base import Runner
 from runtime.errors import ParityError
 from runtime.search import Search
 
@@ -55,12 +58,38 @@ def check(chain: Chain, golden: Golden, batch: int = 1, beam: int = 1) -> None:
     for start in range(0, len(usable), batch):
         rows = usable[np.arange(start, start + batch) % len(usable)]
         tokens, sent, received, decoded, margin, _ = (x[rows] for x in golden)
-        error = tensor_error(chain.transmit(tokens), sent)
+        error = tensor_error(chain.transmit(tokens), sent) if sent.size else 0.0
         differs = chain.receive(received, (tokens != PAD).sum(1, dtype=np.int32), Search(beam)) != decoded
         wrong = differs & (differs.cumsum(1) == 1) & (margin > tolerance.logit)
         if error > tolerance.tensor or wrong.any():
-            raise ParityError(
-                f"The {chain.name} engine in {chain.precision} does not reproduce the bundle's golden outputs "
-                f"(symbols off by {error:.2g}, {wrong.sum()} of {batch} frames decoded wrongly), so it "
-                "will not run. Export the model again, or choose another engine or precision."
-            )
+            raise _refusal(chain, f"symbols off by {error:.2g}, {wrong.sum()} of {batch} frames decoded wrongly")
+
+
+def pack_calls(calls: Mapping[str, tuple[Mapping[str, Array], Sequence[Array]]]) -> dict[str, np.ndarray]:
+    """Each stage's inputs and outputs, as `stage.in.name` and `stage.out.number`."""
+    return {
+        f"{stage}.{side}.{name}": to_numpy(array).copy(order="C")
+        for stage, (inputs, outputs) in calls.items()
+        for side, named in (("in", inputs.items()), ("out", enumerate(outputs)))
+        for name, array in named
+    }
+
+
+def check_calls(engine: Runner, packed: Mapping[str, np.ndarray]) -> None:
+    """Raise `ParityError` unless `engine` gives the outputs in `packed`. Whole numbers must be equal."""
+    for stage in sorted({key.partition(".")[0] for key in packed}):
+        prefix = f"{stage}.in."
+        inputs = {key.removeprefix(prefix): engine.asarray(x) for key, x in packed.items() if key.startswith(prefix)}
+        for number, output in enumerate(engine.run(stage, **inputs)):
+            found, expected = to_numpy(output), packed[f"{stage}.out.{number}"]
+            if expected.dtype.kind != "f" and (found != expected).any():
+                raise _refusal(engine, f"stage {stage} decides {(found != expected).sum()} values wrongly")
+            if (error := tensor_error(found, expected.astype(np.float32))) > TOLERANCES[engine.precision].tensor:
+                raise _refusal(engine, f"stage {stage} is off by {error:.2g}")
+
+
+def _refusal(engine: Chain | Runner, fault: str) -> ParityError:
+    return ParityError(
+        f"The {engine.name} engine in {engine.precision} does not reproduce the bundle's golden outputs ({fault}), "
+        "so it will not run. Export the model again, or choose another engine or precision."
+    )

@@ -2,79 +2,37 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from os import PathLike
-from typing import Self
 
 import numpy as np
 
-from runtime import framing, golden
-from runtime.architecture import PAD, Precision
+from runtime import framing
+from runtime.architecture import PAD, DeepSCConfig
 from runtime.arrays import Array, as_array, from_pairs, like, namespace, to_numpy, to_pairs
-from runtime.bundle import GOLDEN, Bundle
+from runtime.bundle import Bundle
 from runtime.chain import Chain
 from runtime.channels import CHANNELS, AnyChannel
-from runtime.engines.base import StageEngine
-from runtime.engines.choice import EngineOptions, open_engine
 from runtime.errors import InputError
 from runtime.frames import Frames
+from runtime.model import SequenceModel
 from runtime.search import Search
-from runtime.staged import StagedChain
+from runtime.texts import chunks
 
-MAX_TEXT_CHARACTERS = 1_000_000
-# Longer input goes through in pieces of about these sizes, which bounds the working memory.
-_CHUNK_FRAMES = 8192
-_CHUNK_CHARACTERS = 1_000_000
+_CHUNK_FRAMES = 8192  # longer input goes through in pieces, which bounds the working memory
 _FEW_FRAMES = 32  # NumPy runs the channel on this many sooner than a GPU launches its kernels
 
 
-class Link:
-    """A trained transmitter and receiver on one engine. The receiver is told each frame's length.
+class Link(SequenceModel[DeepSCConfig]):
+    """A trained transmitter and receiver on one engine. The receiver is told each frame's length."""
 
-    Attributes:
-        engine: The engine's name.
-        precision: What it computes in.
-        device: `cpu` or `cuda`.
-        passed_over: For `engine="auto"`, why each faster engine was not chosen.
-    """
+    config_type = DeepSCConfig
 
     def __init__(self, bundle: Bundle, chain: Chain, passed_over: Iterable[str] = ()) -> None:
-        self._golden = golden.Golden(**bundle.tensors(GOLDEN))
-        self._checked_routes: set[tuple[int, int]] = set()
-        self.config = bundle.manifest.architecture
-        self.engine, self.precision, self.passed_over = chain.name, chain.precision, list(passed_over)
-        self.device, self._chain = chain.device, chain
+        super().__init__(bundle, chain, passed_over)
         self._tokenizer = bundle.tokenizer()
-        self._check_route(1, 1)
-
-    @classmethod
-    def load(
-        cls,
-        path: str | PathLike[str],
-        engine: str | StageEngine = "auto",
-        *,
-        precision: Precision | None = None,
-        threads: int | None = None,
-        device: str | None = None,
-    ) -> Self:
-        """Open the bundle at `path`, and check the engine against its golden outputs.
-
-        Args:
-            engine: `auto`, `fused`, `trt`, `onnx-cuda`, `onnx`, or an object such as `reference.TorchEngine`.
-            precision: Allow only engines that compute in `fp32`, `fp16` or `int8`.
-            threads: The most CPU cores that the engine may use; by default all.
-            device: Allow only engines that run on `cpu`, `cuda` or `cuda:N`.
-        """
-        options = EngineOptions(precision, threads, None if device is None else str(device))
-        bundle = Bundle(path)
-        if isinstance(engine, str):
-            return cls(bundle, *open_engine(bundle, engine, options))
-        if options != EngineOptions():
-            raise InputError("precision, threads and device go with an engine's name. Give them to the object.")
-        return cls(bundle, StagedChain(engine, bundle.manifest.architecture))
 
     def tokenize(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         """int32 `[frames, positions]` with both marks, and the text that each frame is part of."""
-        checked = [text for chunk in _chunks(texts) for text in chunk]
+        checked = [text for chunk in chunks(texts) for text in chunk]
         return framing.split(*self._tokenizer.encode(checked), self.config.max_tokens)
 
     def detokenize(self, tokens: Array, text_index: Array | None = None) -> list[str]:
@@ -109,10 +67,10 @@ class Link:
     ) -> Iterator[str]:
         """`send` in constant memory: it reads `texts` and yields results a chunk at a time."""
         search = Search(beam, length_penalty)
-        chunks = _chunks(texts)
+        pieces = chunks(texts)
         # While the engine works on one chunk, other threads decode the last and encode the next.
         with ThreadPoolExecutor(2) as pool:
-            chunk, following = next(chunks, None), next(chunks, None)
+            chunk, following = next(pieces, None), next(pieces, None)
             framed = self.tokenize(chunk) if chunk else None
             decoded: Future[list[str]] | None = None
             while framed is not None:
@@ -124,19 +82,13 @@ class Link:
                     yield from self.detokenize(received, framed[1])
                     return
                 decoded = pool.submit(self.detokenize, received, framed[1])
-                framed, following = upcoming.result(), next(chunks, None)
+                framed, following = upcoming.result(), next(pieces, None)
 
     def send_tokens(
         self, ids: Array, channel: AnyChannel | None = None, beam: int = 1, length_penalty: float = 0.0
     ) -> Array:
         """`send` from tokens to tokens, shaped as for `transmit_tokens` and `receive_tokens`."""
         return self._send(self._checked(ids), channel, Search(beam, length_penalty), None)
-
-    def _check_route(self, frames: int, beam: int) -> None:
-        """A GPU runs other code for another batch size or beam, and a compiler may have got any of it wrong."""
-        if (route := (self._chain.route(frames, beam), beam)) not in self._checked_routes:
-            golden.check(self._chain, self._golden, *route)
-            self._checked_routes.add(route)
 
     def _send(self, tokens: Array, channel: AnyChannel | None, search: Search, text_index: Array | None) -> Array:
         if not (channel is None or callable(channel)):
@@ -207,23 +159,3 @@ class Link:
         if xp.any(sent[:, most]):
             raise InputError(f"ids has a frame of more than {most} tokens, marks included. Split it.")
         return ids[:, :most]
-
-
-def _chunks(texts: Iterable[str]) -> Iterator[list[str]]:
-    """Checked texts, in lists of bounded size."""
-    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
-        raise InputError(f"texts must be a list of strings, not one {type(texts).__name__}.")
-    chunk: list[str] = []
-    characters = 0
-    for number, text in enumerate(texts, 1):
-        if not isinstance(text, str):
-            raise InputError(f"texts must be strings, but text {number} is a {type(text).__name__}.")
-        if len(text) > MAX_TEXT_CHARACTERS:
-            raise InputError(f"Text {number} is over the limit of {MAX_TEXT_CHARACTERS:,} characters. Split it.")
-        chunk.append(text)
-        characters += len(text)
-        if len(chunk) == _CHUNK_FRAMES or characters >= _CHUNK_CHARACTERS:
-            yield chunk
-            chunk, characters = [], 0
-    if chunk:
-        yield chunk

@@ -6,14 +6,13 @@ Sequences are int32 `[batch, length]`: the start mark, tokens up to the first en
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from runtime.architecture import END, PAD, START
+from runtime.architecture import END, MAX_BEAM, PAD, START
 from runtime.arrays import Array, namespace
 from runtime.errors import InputError
-
-MAX_BEAM = 32
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Decoder(Protocol):
         return step(self, state, setting)
 
 
-def _verify(decoder: Decoder, state: Guessing, window: int) -> tuple[Guessing, Array]:
+def _verify(decoder: Decoder, state: Guessing, window: int, given: int) -> tuple[Guessing, Array]:
     """Check `window` guesses. Predictions are final up to and including the first that differs from its guess."""
     guesses, before, _ = state
     xp, last = namespace(guesses), guesses.shape[1] - 1
@@ -91,7 +90,7 @@ def _verify(decoder: Decoder, state: Guessing, window: int) -> tuple[Guessing, A
     positions = xp.where(positions < last, positions, last)
     predicted = decoder.best(guesses[rows, positions], positions)
     offset = columns - 1 - before[:, None]
-    tokens = xp.where((offset >= 0) & (offset < window), predicted[rows, offset % window], guesses)
+    tokens = xp.where((offset >= 0) & (offset < window) & (columns >= given), predicted[rows, offset % window], guesses)
     failed = xp.min(xp.where(tokens != guesses, columns, last + 1), axis=1)
     ends = xp.min(xp.where(tokens == END, columns, last), axis=1)
     accepted = xp.minimum(xp.minimum(failed, before + window), ends)
@@ -147,22 +146,24 @@ def _best_window(hit_rate: float, overhead: float, longest: int) -> int:
     return window
 
 
-def greedy(decoder: Decoder, guess: Array, pass_overhead: int) -> Array:
+def greedy(decoder: Decoder, guess: Array, pass_overhead: int, prompt: int = 0) -> Array:
     """Greedy decoding by guess and verify. The guess changes the speed and never the result.
 
     Each pass checks a window of guesses, sized by how often guesses have held and by the pass's fixed
     cost in tokens. A window of 1 is plain cached stepping, which large batches and bad guesses get.
+    The first `prompt` tokens of `guess` are given, in place of the start mark, and go through in one pass.
     """
     xp, last = namespace(guess), guess.shape[1] - 1
     columns, owners = xp.arange(last + 1, device=guess.device), xp.arange(len(guess), device=guess.device)
-    tokens, result = xp.where(columns == 0, START, guess), xp.zeros_like(guess)
+    tokens, result = guess if prompt else xp.where(columns == 0, START, guess), xp.zeros_like(guess)
     state = Guessing(tokens, xp.zeros_like(owners), xp.min(xp.where(tokens == END, columns, last), axis=1))
     hits, misses, longest = 1.0, 0.01, int(state.ends.max())
+    step = partial(_verify, given=prompt)
     while len(owners):
-        window = _best_window(hits / (hits + misses), pass_overhead / len(owners), longest)
-        state, summary = decoder.advance(_verify, state, window)
+        window = max(prompt, _best_window(hits / (hits + misses), pass_overhead / len(owners), longest))
+        state, summary = decoder.advance(step, state, window)
         finished, longest, held, failed = summary.tolist()
-        hits, misses = hits + held, misses + failed
+        hits, misses, prompt = hits + max(0, held - max(0, prompt - 1) * len(owners)), misses + failed, 0
         if _worth_dropping(decoder, finished, len(owners)):
             done = state.accepted == state.ends
             result[owners[done]] = xp.where(columns <= state.ends[:, None], state.tokens, PAD)[done]

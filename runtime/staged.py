@@ -1,4 +1,4 @@
-"""The DeepSC chain on any engine that runs stages, with the shared search."""
+"""The chain on any engine that runs stages, with the shared search."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from runtime import search as searches
-from runtime.architecture import END, PAD, DeepSCConfig
+from runtime.architecture import END, PAD, SequenceConfig
 from runtime.arrays import Array, like, namespace, resized, to_numpy
 from runtime.chain import Chain
 from runtime.engines.base import StageEngine
@@ -19,6 +19,19 @@ def first_guess(words: Array, lengths: Array, positions: int) -> Array:
     """`words` as guesses for all positions, with the end mark where each frame's length puts it."""
     xp = namespace(words)
     return xp.where(xp.arange(positions, device=words.device) >= lengths[:, None] - 1, END, resized(words, positions))
+
+
+def decode(decoder: searches.Decoder, config: SequenceConfig, source: Array, search: Search, overhead: int) -> Array:
+    """Search with no guess, but that a prompt is followed by its last token."""
+    xp = namespace(source)
+    if config.source == "prompt":
+        columns = xp.arange(config.max_tokens, device=source.device)
+        guess = source[:, xp.where(columns < source.shape[1], columns, -1)]
+        return searches.greedy(decoder, guess, overhead, source.shape[1])
+    blank = xp.zeros((len(source), config.max_tokens), dtype=xp.int32, device=source.device)
+    if search.beam > 1:
+        return searches.beam(decoder, blank, search.beam, search.length_penalty)
+    return searches.greedy(decoder, blank, 0)
 
 
 class CachedDecoder(searches.Decoder):
@@ -60,10 +73,9 @@ class _GrowingDecoder(CachedDecoder):
     shrinks = True
     _GROWTH = 8  # positions
 
-    def __init__(self, engine: StageEngine, memory: Sequence[Array], lengths: Array, beam: int) -> None:
+    def __init__(self, engine: StageEngine, fixed: dict[str, Array], cache: Sequence[Array], beam: int) -> None:
         self._engine, self._beam, self._slots = engine, beam, 0
-        self._fixed = {"lengths": lengths} | {f"memory_{i}": m for i, m in enumerate(memory)}
-        self._cache = {f"cache_{i}": m[:, :, :0] for i, m in enumerate(memory)}
+        self._fixed, self._cache = fixed, {f"cache_{i}": empty for i, empty in enumerate(cache)}
 
     def _bind(self) -> None:
         self._bound = self._engine.bind(self.stage, **self._fixed, **self._cache)
@@ -86,7 +98,7 @@ class _GrowingDecoder(CachedDecoder):
 class StagedChain(Chain):
     """Sorts frames by length, so that a batch has little padding, and spreads batches over workers."""
 
-    def __init__(self, engine: StageEngine, config: DeepSCConfig) -> None:
+    def __init__(self, engine: StageEngine, config: SequenceConfig) -> None:
         self.engine, self.config = engine, config
         self.name, self.precision, self.device = engine.name, engine.precision, engine.device
 
@@ -110,17 +122,21 @@ class StagedChain(Chain):
     def _receive(
         self, values: Array, lengths: Array, search: Search, engine: StageEngine, rows: Array, longest: int
     ) -> Array:
-        xp = namespace(values)
+        xp, config, layer = namespace(values), self.config, self.config.layer
         values, lengths = values[rows, :longest], lengths[rows]
-        hidden, *memory = engine.run("receive", symbols=values)
-        decoder = _GrowingDecoder(engine, memory, lengths, search.beam)
-        guess = xp.zeros((len(lengths), self.config.max_tokens), dtype=xp.int32, device=values.device)
-        if search.beam > 1:
-            return searches.beam(decoder, guess, search.beam, search.length_penalty)
+        fixed: dict[str, Array] = {}
+        if config.source != "prompt":
+            received = engine.run("receive", **{config.source: values})
+            memory = received[-2 * config.decoder_layers :]
+            fixed = {"lengths": lengths} | {f"memory_{i}": m for i, m in enumerate(memory)}
+        dtype = xp.float16 if engine.precision == "fp16" else xp.float32
+        empty = xp.zeros((len(lengths), layer.heads, 0, layer.head_width), dtype=dtype, device=values.device)
+        decoder = _GrowingDecoder(engine, fixed, [empty] * 2 * config.decoder_layers, search.beam)
         overhead = engine.pass_overhead if len(lengths) <= engine.pass_overhead else 0
-        if overhead:
-            guess = engine.run("guess", hidden=hidden, symbols=values)[0]
-        return searches.greedy(decoder, first_guess(guess, lengths, self.config.max_tokens), overhead)
+        if config.source != "symbols" or search.beam > 1 or not overhead:
+            return decode(decoder, config, values, search, overhead)
+        guess = engine.run("guess", hidden=received[0], symbols=values)[0]
+        return searches.greedy(decoder, first_guess(guess, lengths, config.max_tokens), overhead)
 
     def _in_batches(self, work: Callable[[StageEngine, Array, int], Array], lengths: Array, tokens: int) -> Array:
         """What `work(engine, rows, longest)` gives for batches of about `tokens`, in the order of `lengths`."""

@@ -15,7 +15,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.errors import OutOfResources
 
 from reference import DeepSC
-from reference.deepsc import GuessHead
+from reference.models.deepsc.network import GuessHead
 from runtime.architecture import DeepSCConfig, LayerConfig, Shortcuts
 from runtime.fused.passes import Passes
 from runtime.fused.settings import Settings

@@ -17,7 +17,7 @@ import torch
 from runtime.bundle import Bundle
 from runtime.device import trt
 from runtime.device.plans import Plans
-from runtime.device.signature import largest_sizes, read_signature
+from runtime.device.signature import read_signature
 
 called = set()
 
@@ -98,7 +98,7 @@ class Library:
 
 def main(name, path):
     bundle = Bundle(path)
-    ranges, graph = largest_sizes(bundle.manifest.architecture), bundle.graphs("fp32")["decode"]
+    ranges, graph = bundle.manifest.architecture.largest_sizes(), bundle.graphs("fp32")["decode"]
     backend = trt.TensorRTBackend(
         Plans(Library(import_bindings(name)), "GPU", "fp32", ranges), {"decode": graph}, "fp32"
     )

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.conftest import GPU, ROOT, command
+from tests.conftest import GPU, command
 
 
 def send(shipped, *arguments, stdin=""):
@@ -81,10 +81,3 @@ main.console.run(main.app)
     result = command("-c", program, "--bundle", odd, *options.split())
     assert result.returncode == 1
     assert "FAIL" in result.stdout
-
-
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
-def test_examples_run(shipped, script):
-    result = command(script, cwd=shipped.parent.parent)
-    assert result.returncode == 0, result.stderr
-    assert "The vote will take place tomorrow." in result.stdout

@@ -11,7 +11,6 @@ from export.describe import describe_graphs
 from runtime import AWGN, EngineUnavailableError
 from runtime.bundle import Bundle
 from runtime.device import opening, plans
-from runtime.device.signature import largest_sizes
 from runtime.device.trt import TensorRTBackend
 from runtime.engines.base import portable
 from tests.conftest import GPU, ROOT, assert_parity, command, open_link, random_frames
@@ -107,7 +106,7 @@ def test_the_wrong_onnxruntime_gets_a_remedy(monkeypatch, installed, cause):
 @pytest.mark.parametrize("beam", [1, 5])
 def test_a_batch_beyond_the_largest_range_is_split(odd, beam):
     link, plain = open_link(odd, "driver-torch"), open_link(odd, "torch")
-    most = largest_sizes(link.config)[beam == 1]["batch"]
+    most = link.config.largest_sizes()[beam == 1]["batch"]
     frames = AWGN(9, seed=0)(link.transmit_tokens(random_frames([4, 7, 12] * (most // 3 + 2))))
     assert len(frames) > most
     assert (link.receive_tokens(frames, beam) == plain.receive_tokens(frames, beam)).all(1).mean() > 0.99

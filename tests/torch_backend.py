@@ -3,11 +3,9 @@
 import torch
 
 from reference import load_model
-from reference.deepsc_stages import deepsc_stages
 from runtime.bundle import Bundle
-from runtime.device.driver import DeviceChain
 from runtime.device.onnx_cuda import OnnxCudaBackend
-from runtime.device.signature import read_signature
+from runtime.device.opening import on_backend
 from runtime.engines.base import UPDATED, portable
 
 
@@ -17,10 +15,10 @@ class TorchBackend:
     name, precision, capturable = "driver", "fp32", True
 
     def __init__(self, bundle, device):
-        self.stages = deepsc_stages(load_model(bundle).to(device))
+        self.stages = load_model(bundle).to(device).stages()
 
     def bind(self, stage, sizes, tensors):
-        function, inputs, outputs = self.stages[stage]
+        function, inputs, outputs, _ = self.stages[stage]
         assert len({tensor.data_ptr() for tensor in tensors.values()}) == len(tensors)
 
         def launch():
@@ -37,5 +35,4 @@ def driver_chain(path, backend):
     device = torch.device("cuda:0" if backend == "torch" and torch.cuda.is_available() else "cpu")
     graphs = portable(bundle.graphs("fp32"))
     runner = TorchBackend(bundle, device) if backend == "torch" else OnnxCudaBackend(graphs, "fp32", device)
-    signatures = {stage: read_signature(graph) for stage, graph in graphs.items()}
-    return DeviceChain(runner, signatures, bundle.manifest.architecture, device)
+    return on_backend(runner, graphs, bundle.manifest.architecture, device)

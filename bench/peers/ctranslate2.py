@@ -15,7 +15,7 @@ import numpy as np
 from ctranslate2.specs import TransformerSpec
 
 from bench.systems import Case, Send
-from runtime.architecture import END, PAD, START, Precision
+from runtime.architecture import END, PAD, START, DeepSCConfig, Precision
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.engines.onnx import available_cores
 from runtime.errors import EngineUnavailableError
@@ -24,7 +24,7 @@ from runtime.positions import sinusoids
 
 def convert(bundle: Bundle, folder: str) -> None:
     """Save the bundle's encoder, decoder and output layer as a CTranslate2 model whose words are ids."""
-    config = bundle.manifest.architecture
+    config = bundle.config(DeepSCConfig)
     weights = {name: array.astype(np.float32) for name, array in bundle.tensors(WEIGHTS).items()}
     spec = TransformerSpec.from_config(
         (config.encoder_layers, config.decoder_layers), config.layer.heads, pre_norm=False

@@ -5,12 +5,13 @@ from importlib.metadata import distributions
 
 import torch
 
-from runtime.architecture import DeepSCConfig, Precision
+from runtime.architecture import Architecture, Precision, SequenceConfig
 from runtime.cuda import open_gpu
 from runtime.device.driver import DeviceChain
 from runtime.device.onnx_cuda import OnnxCudaBackend
 from runtime.device.plans import Plans, load_library, require_supported
-from runtime.device.signature import largest_sizes, read_signature
+from runtime.device.signature import read_signature
+from runtime.device.stages import Backend, DeviceEngine
 from runtime.device.trt import TensorRTBackend
 from runtime.errors import EngineUnavailableError
 
@@ -27,22 +28,28 @@ def require_onnxruntime_gpu() -> None:
         raise EngineUnavailableError(f"onnxruntime-gpu is not installed. Run: {_SWAP}")
 
 
-def plans_for(config: DeepSCConfig, precision: Precision, gpu: torch.device | None) -> Plans:
+def plans_for(config: Architecture, precision: Precision, gpu: torch.device | None) -> Plans:
     """The plans for `gpu`, or with none, portable ones."""
     return Plans(
-        load_library(gpu is not None), torch.cuda.get_device_name(gpu) if gpu else "", precision, largest_sizes(config)
+        load_library(gpu is not None), torch.cuda.get_device_name(gpu) if gpu else "", precision, config.largest_sizes()
     )
 
 
+def on_backend(
+    backend: Backend, graphs: Mapping[str, bytes], config: Architecture, device: torch.device
+) -> DeviceChain | DeviceEngine:
+    engine = DeviceEngine(backend, {stage: read_signature(graph) for stage, graph in graphs.items()}, config, device)
+    return DeviceChain(engine, config) if isinstance(config, SequenceConfig) else engine
+
+
 def open_device_engine(
-    name: str, graphs: Mapping[str, bytes], precision: Precision, config: DeepSCConfig, device: str | None
-) -> DeviceChain:
+    name: str, graphs: Mapping[str, bytes], precision: Precision, config: Architecture, device: str | None
+) -> DeviceChain | DeviceEngine:
     gpu = open_gpu(device)
-    signatures = {stage: read_signature(graph) for stage, graph in graphs.items()}
     if name == OnnxCudaBackend.name:
         require_onnxruntime_gpu()
-        return DeviceChain(OnnxCudaBackend(graphs, precision, gpu), signatures, config, gpu)
+        return on_backend(OnnxCudaBackend(graphs, precision, gpu), graphs, config, gpu)
     plans = plans_for(config, precision, gpu)
     require_supported(plans.library, torch.cuda.get_device_name(gpu), torch.cuda.get_device_capability(gpu))
     with torch.cuda.device(gpu):
-        return DeviceChain(TensorRTBackend(plans, graphs, precision), signatures, config, gpu)
+        return on_backend(TensorRTBackend(plans, graphs, precision), graphs, config, gpu)

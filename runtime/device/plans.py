@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import track
 
 from runtime.architecture import Precision
-from runtime.device.signature import Sizes, read_signature
+from runtime.device.signature import Sizes, least_sizes, read_signature
 from runtime.errors import EngineUnavailableError
 
 RTX = "tensorrt_rtx"
@@ -88,7 +88,7 @@ class Plans:
         config = builder.create_builder_config()
         config.clear_flag(trt.BuilderFlag.TF32)  # it is on by default, and would make fp32 inexact
         for largest in self.ranges:
-            least = dict.fromkeys(largest, 1) | {"length": 2, "cached": 2}
+            least = least_sizes(largest)
             profile = builder.create_optimization_profile()
             for name, port in read_signature(graph).inputs.items():
                 profile.set_shape(name, port.shape(least), port.shape(_usual(largest)), port.shape(largest))
@@ -109,7 +109,7 @@ class Plans:
 
 def _usual(largest: Sizes) -> Sizes:
     """What a range is tuned for: one frame where windows are wide, and else a full batch."""
-    return {**largest, "batch": 1} if largest["window"] > 4 else largest
+    return {**largest, "batch": 1} if largest.get("window", 0) > 4 else largest
 
 
 def _read_checked(path: Path) -> bytes:

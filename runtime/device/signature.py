@@ -5,9 +5,6 @@ from typing import NamedTuple
 
 import onnx
 
-from runtime.architecture import DeepSCConfig
-from runtime.search import MAX_BEAM
-
 Sizes = Mapping[str, int]
 
 
@@ -36,13 +33,6 @@ def read_signature(graph: bytes) -> Signature:
     return Signature(*({value.name: port(value) for value in side} for side in (parsed.input, parsed.output)))
 
 
-def largest_sizes(config: DeepSCConfig) -> list[dict[str, int]]:
-    """The ranges that stages are built for: few frames with wide windows or beams, and many with narrow ones.
-
-    One range with both would need room for the logits of 32,768 tokens.
-    """
-    length = config.max_tokens
-    return [
-        {"batch": batch, "window": window, "length": length, "cached": length * window}
-        for batch, window in ((32, MAX_BEAM), (max(32, 1 << (32768 // length).bit_length() - 1), 4))
-    ]
+def least_sizes(largest: Sizes) -> Sizes:
+    """Where a range of sizes starts."""
+    return dict.fromkeys(largest, 1) | {"length": 2, "cached": 2}

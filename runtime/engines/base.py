@@ -17,8 +17,22 @@ def portable(graphs: Mapping[str, bytes]) -> dict[str, bytes]:
     return {stage: graph for stage, graph in graphs.items() if not stage.endswith(PRUNED)}
 
 
-class StageEngine(Protocol):
-    """Runs a model's stages: named functions from arrays to arrays.
+class Runner(Protocol):
+    """Runs a model's stages: named functions from arrays to arrays."""
+
+    name: str
+    precision: Precision
+    device: str
+
+    def asarray(self, array: Array) -> Array:
+        """`array` in the library and on the device that this engine computes with."""
+
+    def run(self, stage: str, **inputs: Array) -> Sequence[Array]:
+        """The outputs of a stage that updates no input."""
+
+
+class StageEngine(Runner, Protocol):
+    """A runner that takes any shapes, and so can serve the shared search.
 
     Attributes:
         workers: How many batches are worth running at once, each on a thread of its own.
@@ -26,9 +40,6 @@ class StageEngine(Protocol):
         pass_overhead: The fixed cost of a decoder pass, in tokens. At 0 the search makes no guesses.
     """
 
-    name: str
-    precision: Precision
-    device: str
     workers: int
     batch_tokens: int
     pass_overhead: int
@@ -36,12 +47,6 @@ class StageEngine(Protocol):
     @property
     def worker(self) -> "StageEngine":
         """This engine as one of several threads should use it."""
-
-    def asarray(self, array: Array) -> Array:
-        """`array` in the library and on the device that this engine computes with."""
-
-    def run(self, stage: str, **inputs: Array) -> Sequence[Array]:
-        """The outputs of a stage that updates no input."""
 
     def bind(self, stage: str, **fixed: Array) -> Callable[..., Sequence[Array]]:
         """The stage as a function of its other inputs. It returns the outputs that update none."""

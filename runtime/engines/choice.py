@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from numbers import Integral
+from pkgutil import resolve_name
+from typing import Any
 
-from runtime.architecture import PRECISIONS, Precision
+from runtime.architecture import PRECISIONS, Architecture, Precision, SequenceConfig
 from runtime.bundle import Bundle
 from runtime.chain import Chain
-from runtime.engines.base import portable
+from runtime.engines.base import Runner, StageEngine, portable
 from runtime.errors import EngineUnavailableError, InputError
-from runtime.fused.support import interpreted, require_fit
+from runtime.fused.support import interpreted
 from runtime.staged import StagedChain
 
 
@@ -58,27 +60,30 @@ def _require_gpu(device: str | None, *packages: str, extra: str) -> None:
         raise EngineUnavailableError(f'it needs {" and ".join(packages)}. Install with: pip install "{extra}"')
 
 
-def _open_onnx(bundle: Bundle, options: EngineOptions) -> Chain:
+def on_stages(engine: StageEngine, config: Architecture) -> Chain | Runner:
+    """The engine, with the shared search around it where the model needs one."""
+    return StagedChain(engine, config) if isinstance(config, SequenceConfig) else engine
+
+
+def _open_onnx(bundle: Bundle, options: EngineOptions) -> Chain | Runner:
     from runtime.engines.onnx import OnnxEngine
 
     if options.device not in (None, "cpu"):
         raise EngineUnavailableError(f"it runs on the CPU, not on {options.device}.")
     graphs, precision = _graphs(bundle, options.precision, *PRECISIONS)
-    return StagedChain(OnnxEngine(graphs, precision, options.threads), bundle.manifest.architecture)
+    return on_stages(OnnxEngine(graphs, precision, options.threads), bundle.manifest.architecture)
 
 
-def _open_fused(bundle: Bundle, options: EngineOptions) -> Chain:
+def _open_fused(bundle: Bundle, options: EngineOptions) -> Chain | Runner:
     if options.precision not in (None, "fp16"):
         raise EngineUnavailableError(f"it computes in fp16, not in {options.precision}.")
-    require_fit(bundle.manifest.architecture)
+    engine = bundle.manifest.architecture.fused_engine()
     if not interpreted():
         _require_gpu(options.device, "torch", "triton", extra=".[fused]")
-    from runtime.fused.chain import FusedChain
-
-    return FusedChain(bundle, options.device)
+    return resolve_name(engine)(bundle, options.device)
 
 
-def _open_on_device(name: str, bundle: Bundle, options: EngineOptions) -> Chain:
+def _open_on_device(name: str, bundle: Bundle, options: EngineOptions) -> Chain | Runner:
     _require_gpu(options.device, "torch", "onnx", extra=".")
     from runtime.device.opening import open_device_engine
 
@@ -87,7 +92,7 @@ def _open_on_device(name: str, bundle: Bundle, options: EngineOptions) -> Chain:
 
 
 # Fastest first.
-ENGINES: dict[str, Callable[[Bundle, EngineOptions], Chain]] = {
+ENGINES: dict[str, Callable[[Bundle, EngineOptions], Chain | Runner]] = {
     "fused": _open_fused,
     "trt": partial(_open_on_device, "trt"),
     "onnx-cuda": partial(_open_on_device, "onnx-cuda"),
@@ -95,10 +100,10 @@ ENGINES: dict[str, Callable[[Bundle, EngineOptions], Chain]] = {
 }
 
 
-def open_engine(bundle: Bundle, name: str, options: EngineOptions) -> tuple[Chain, list[str]]:
-    """The engine, and for `auto` the reason against each faster one."""
+def open_engine(bundle: Bundle, name: str, options: EngineOptions) -> tuple[Any, list[str]]:
+    """The chain or runner that the bundle's model takes, and for `auto` the reason against each faster one."""
     if name != "auto" and name not in ENGINES:
-        hint = " Pass reference.TorchEngine(bundle) to run PyTorch." if name == "torch" else ""
+        hint = " Pass reference.TorchEngine.load(bundle) to run PyTorch." if name == "torch" else ""
         raise InputError(f"There is no engine {name!r} here. Choose from auto, {', '.join(ENGINES)}.{hint}")
     refused: dict[str, list[str]] = {}
     for candidate in ENGINES if name == "auto" else [name]:

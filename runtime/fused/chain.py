@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from triton.runtime.errors import OutOfResources
 
-from runtime.architecture import Shortcuts
+from runtime.architecture import DeepSCConfig, Shortcuts
 from runtime.arrays import Array, like, namespace, power_of_two
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.chain import Chain
@@ -41,9 +41,10 @@ class FusedChain(Chain):
 
     name = "fused"
     precision = "fp16"
+    config: DeepSCConfig
 
     def __init__(self, bundle: Bundle, device: str | None = None, settings: Settings | None = None) -> None:
-        self.config, self._shortcuts = bundle.manifest.architecture, bundle.manifest.shortcuts or Shortcuts()
+        self.config, self._shortcuts = bundle.config(DeepSCConfig), bundle.manifest.shortcuts or Shortcuts()
         self._settings = settings or Settings()
         self._device = torch.device("cpu") if interpreted() else open_gpu(device)
         if not interpreted() and torch.cuda.get_device_capability(self._device) < (8, 0):

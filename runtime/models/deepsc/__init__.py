@@ -1,1 +1,3 @@
-"""DeepSC, which `runtime.Link` runs."""
+"""DeepSC: text sent as learned symbols."""
+
+PUBLIC = {"Link": "runtime.link"}

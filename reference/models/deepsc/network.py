@@ -1,13 +1,15 @@
-"""DeepSC: text sent as learned symbols (Xie, Qin, Li and Juang, 2021)."""
-
-from collections.abc import Sequence
+"""DeepSC's transmitter and receiver, and their stages."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reference.transformer import Entries, FeedForward, Transformer, additive_mask, prefix_mask
-from runtime.architecture import GUESS_WINDOW, PAD, PEAK_VALUE, DeepSCConfig
+from reference.output import output_layer
+from reference.sequence import FRAME, SequenceNetwork
+from reference.stages import Axes, Stage
+from reference.transformer import Entries, FeedForward, Transformer, additive_mask
+from reference.trials import through_noise, trial_tokens
+from runtime.architecture import GUESS_WINDOW, PAD, PEAK_VALUE, DeepSCConfig, Shortcuts
 
 _UNIT_POWER = 2**0.5  # the network works at unit power for each real number
 
@@ -50,12 +52,14 @@ class GuessHead(nn.Module):
         return x + self.inner(x)
 
 
-class DeepSC(nn.Module):
+class DeepSC(SequenceNetwork):
     """The transmitter and the receiver.
 
     Symbols are real here: `[batch, length, 2 * symbols_per_token]`, I and Q side by side, with a
     mean energy of 1 for each complex symbol of a frame.
     """
+
+    config: DeepSCConfig
 
     def __init__(self, config: DeepSCConfig, dropout: float = 0.0) -> None:
         super().__init__()
@@ -71,9 +75,8 @@ class DeepSC(nn.Module):
             if parameter.dim() > 1:
                 nn.init.xavier_uniform_(parameter)
 
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.output.weight.dtype
+    def expect(self, shortcuts: Shortcuts) -> None:
+        self.guess = GuessHead(self.config, shortcuts.guess_width) if shortcuts.guess_width else None
 
     def transmit(self, tokens: Tensor) -> Tensor:
         """fp32 symbols for `tokens[batch, length]`, zero on padding."""
@@ -93,15 +96,38 @@ class DeepSC(nn.Module):
         values = values * (PEAK_VALUE / values.abs().amax(1, keepdim=True).clamp_min(PEAK_VALUE))
         return self.channel_decoder((values * _UNIT_POWER).to(self.dtype))
 
-    def hidden(self, tokens: Tensor, memory: Sequence[Entries], lengths: Tensor) -> Tensor:
-        """The decoder's last states behind each of `tokens[batch, length]`, with no cache."""
-        batch, length = tokens.shape
-        positions = torch.arange(length, device=tokens.device)
-        causal = additive_mask((positions <= positions[:, None]).expand(batch, -1, -1), self.dtype)
-        memory_mask = prefix_mask(lengths, memory[0].keys.shape[2], self.dtype)
-        return self.decoder(tokens, positions, causal, memory, memory_mask)
+    def sent(self, tokens: Tensor) -> Tensor:
+        return self.transmit(tokens)
 
-    def forward(self, symbols: Tensor, lengths: Tensor, tokens: Tensor) -> Tensor:
-        """Logits `[batch, length, vocabulary]` behind `tokens`, for frames of `lengths` tokens."""
-        memory = self.decoder.memory_entries(self.memory(symbols), len(symbols))
-        return self.output(self.hidden(tokens, memory, lengths)).unflatten(0, tokens.shape)
+    def entries(self, source: Tensor) -> list[Entries]:
+        return self.decoder.memory_entries(self.memory(source), len(source))
+
+    def trial(self, wide: bool) -> tuple[Tensor, Tensor]:
+        tokens = trial_tokens(self, wide)
+        return tokens, through_noise(self, tokens, (0, 20) if wide else (12, 18))
+
+    def stages(self) -> dict[str, Stage]:
+        width, output = self.config.layer.width, output_layer(self.output, self.shortlist)
+
+        def receive(symbols: Tensor) -> tuple[Tensor, ...]:
+            hidden = self.memory(symbols)
+            memory = self.decoder.memory_entries(hidden, symbols.shape[0])
+            return hidden.reshape(*symbols.shape[:2], width), *(tensor for pair in memory for tensor in pair)
+
+        def guess(hidden: Tensor, symbols: Tensor) -> tuple[Tensor, ...]:
+            hidden = hidden.reshape(-1, width)
+            if self.guess is not None:
+                hidden = self.guess(hidden, GuessHead.windows(symbols))
+            return (output.guess(hidden).reshape(symbols.shape[0], -1),)
+
+        symbols: dict[str, Axes] = {"symbols": (*FRAME, 2 * self.config.symbols_per_token)}
+        hidden: dict[str, Axes] = {"hidden": (*FRAME, width)}
+        return {
+            "transmit": Stage(lambda tokens: (self.transmit(tokens),), {"tokens": FRAME}, symbols),
+            "receive": Stage(receive, symbols, hidden | self.layer_axes("memory", "length")),
+            "guess": Stage(guess, hidden | symbols, {"words": FRAME}, ("hidden",)),
+            **self.decoder_stages(),
+        }
+
+
+NETWORK = DeepSC

@@ -1,0 +1,1 @@
+"""A package for each model, with its network and its training."""

@@ -1,0 +1,1 @@
+"""DeepSC: text sent as learned symbols (Xie, Qin, Li and Juang, 2021)."""

@@ -1,0 +1,1 @@
+"""The sorter: the demonstration task of minGPT (Karpathy, 2020)."""

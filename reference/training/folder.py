@@ -1,0 +1,65 @@
+"""The folder beside a bundle that holds its training's settings, checkpoints and loss log."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from runtime.errors import InputError
+from runtime.files import replace_file
+
+Checkpoint = tuple[dict[str, Tensor], dict[str, Any]]
+
+
+class Folder:
+    """`OUT.training`. Every file in it is replaced whole or not at all."""
+
+    def __init__(self, out: Path) -> None:
+        out = out.resolve()
+        self.path = out.with_name(f"{out.name}.training")
+        self._settings, self._checkpoints = self.path / "settings.json", self.path / "checkpoints"
+
+    @property
+    def started(self) -> bool:
+        """Whether a run has left checkpoints."""
+        return any(self._checkpoints.glob("*.safetensors"))
+
+    def differences(self, settings: Mapping[str, Any]) -> list[str]:
+        """How the stored settings differ from these."""
+        try:
+            stored = dict(json.loads(self._settings.read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return ["settings.json is missing or damaged"]
+        return [f"{key} was {stored.get(key)}, not {new}" for key, new in settings.items() if stored.get(key) != new]
+
+    def record(self, settings: Mapping[str, Any]) -> None:
+        self.write(self._settings.name, json.dumps(settings, indent=2).encode() + b"\n")
+
+    def write(self, name: str, content: bytes) -> None:
+        replace_file(self.path / name, content)
+
+    def save(self, phase: str, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
+        apart = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+        replace_file(self._file(phase), safetensors.torch.save(apart, {"facts": json.dumps(facts)}))
+
+    def load(self, phase: str) -> Checkpoint | None:
+        if not (path := self._file(phase)).exists():
+            return None
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                return file.get_tensors(), json.loads(file.metadata()["facts"])
+        except safetensors.SafetensorError:
+            raise InputError(f"{path} is damaged. Delete it to train that phase again.") from None
+
+    def clear(self) -> None:
+        """Remove the checkpoints, once the bundle is written."""
+        for pattern in ("*.safetensors", ".*.part"):
+            for path in self._checkpoints.glob(pattern):
+                path.unlink()
+
+    def _file(self, phase: str) -> Path:
+        return self._checkpoints / f"{'-'.join(phase.replace('/', ' ').split())}.safetensors"

@@ -1,0 +1,123 @@
+"""A whole training: the device, the other processes, the folder, and the bundle at the end."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from reference.storage import Source, save_bundle
+from reference.training.folder import Folder
+from reference.training.log import as_plot
+from reference.training.run import Run
+from reference.training.settings import choose_settings
+from reference.writer import require_destination
+from runtime.bundle import MANIFEST
+from runtime.cuda import open_gpu
+from runtime.errors import InputError, explain
+from runtime.models import part
+
+
+def train(
+    model: str,
+    out: str | PathLike[str],
+    *,
+    preset: str | None = None,
+    config: str | PathLike[str] | None = None,
+    resume: bool = False,
+    device: str = "auto",
+    quiet: bool = False,
+    **flags: Any,
+) -> None:
+    """Train `model` and write its bundle to `out`. `flags` are its settings, as on the command line."""
+    settings, out = choose_settings(model, preset, Path(config) if config else None, flags), Path(out)
+    with ExitStack() as stack:
+        place = stack.enter_context(_placed(device))
+        run = Run(settings.seed, place, folder := Folder(out), quiet)
+        needed = [True]
+        if not run.rank:
+            require_destination(out)
+            stack.enter_context(_locked(folder))
+            facts = {"model": model, "processes": run.processes} | settings.fingerprint()
+            needed[0] = _prepare(run, folder, facts, resume, (out / MANIFEST).exists())
+        if run.processes > 1:
+            torch.distributed.broadcast_object_list(needed)
+        if not needed[0]:
+            return
+        source = train_source(model, settings, run)
+        if not run.rank:
+            if kept := save_bundle(source, out):
+                run.note(f"What {out} held before is now at {kept}.")
+            folder.record(facts | {"finished": True})
+            folder.clear()
+            if run.history:
+                folder.write("losses.png", as_plot(run.history))
+                run.note(f"The loss log and its plot are in {folder.path}.")
+
+
+def train_source(model: str, settings: Any, run: Run) -> Source:
+    """The trained model, on the CPU and ready for inference. The caller's random state is left alone."""
+    with torch.random.fork_rng([run.device] if run.device.type == "cuda" else []):
+        run.reseed("start")
+        try:
+            source: Source = part("reference", model, "training").train(settings, run)
+        except ValidationError as error:
+            raise InputError(f"Bad settings: {explain(error)}.") from None
+    source.model.cpu().eval().requires_grad_(False)
+    return source
+
+
+def _prepare(run: Run, folder: Folder, facts: dict[str, Any], resume: bool, written: bool) -> bool:
+    """Whether there is anything to train. No checkpoint is ever overwritten by another run."""
+    if folder.started:
+        if changed := folder.differences(facts):
+            raise InputError(
+                f"{folder.path} holds an unfinished run with other settings ({'; '.join(changed)}). "
+                "Give those settings and --resume, choose another --out, or delete that folder."
+            )
+        if not resume:
+            raise InputError(f"{folder.path} holds an unfinished run. Add --resume, or delete that folder.")
+    elif resume and written and not folder.differences(facts | {"finished": True}):
+        run.note("That run has already finished.")
+        return False
+    else:
+        if resume:
+            run.note("There is no checkpoint yet, so training starts from the beginning.")
+        folder.record(facts)
+    return True
+
+
+@contextmanager
+def _locked(folder: Folder) -> Iterator[None]:
+    try:
+        held = FileLock(folder.path / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another training is writing to {folder.path}. Choose another --out.") from None
+    with held:
+        yield
+
+
+@contextmanager
+def _placed(name: str) -> Iterator[torch.device]:
+    """This process's device, having joined the other processes if `torchrun` started it."""
+    several = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if several and name == "cuda":
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    if name != "cpu" and not name.startswith("cuda"):
+        raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}.")
+    device = torch.device("cpu") if name == "cpu" else open_gpu(name)
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+        if several and not torch.distributed.is_initialized():
+            torch.distributed.init_process_group("gloo" if device.type == "cpu" else "nccl")
+            stack.callback(torch.distributed.destroy_process_group)
+        yield device

@@ -1,0 +1,72 @@
+"""A model's training settings, from a preset, a TOML file and flags, each overriding the one before."""
+
+import hashlib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, Field, ValidationError
+
+from runtime.architecture import Frozen
+from runtime.errors import InputError, explain
+from runtime.models import part
+
+_MAX_TOML_BYTES = 1 << 20
+
+
+class TrainingSettings(Frozen):
+    """Each field is a flag and a TOML key, with its description as help. The defaults are the default preset."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    seed: int = Field(default=0, ge=0, lt=2**63, description="Decides the split, the weights and every draw.")
+
+    def fingerprint(self) -> dict[str, Any]:
+        """The settings as JSON, with a hash of the content in place of each path."""
+        paths = {name: _hash(value) for name, value in self if isinstance(value, Path) and value.exists()}
+        return self.model_dump(mode="json") | paths
+
+
+def _hash(path: Path) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(filter(Path.is_file, [path, *path.rglob("*")])):
+        with name.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return f"content {digest.hexdigest()[:12]}"
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The file's keys, in any letter case and with hyphens or underscores."""
+    if path.stat().st_size > _MAX_TOML_BYTES:
+        raise InputError(f"{path} is over the limit of {_MAX_TOML_BYTES >> 20} MiB.")
+    try:
+        content = tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not TOML: {error}.") from None
+    values = {key.lower().replace("-", "_"): value for key, value in content.items()}
+    if len(values) < len(content):
+        raise InputError(f"{path} gives one setting twice, in two spellings.")
+    return values
+
+
+def choose_settings(
+    model: str, preset: str | None = None, config: Path | None = None, flags: Mapping[str, Any] | None = None
+) -> Any:
+    """The model's `Settings`. A path in the TOML file is relative to that file."""
+    training = part("reference", model, "training")
+    written = read_toml(config) if config else {}
+    named = written.pop("preset", "default")
+    presets = {"default": {}} | training.PRESETS
+    if (preset := str(preset or named).lower()) not in presets:
+        raise InputError(f"There is no preset {preset!r} for {model}. Choose from {', '.join(presets)}.")
+    if unknown := sorted({*written, *(flags or {})} - set(training.Settings.model_fields)):
+        raise InputError(f"There is no setting {unknown[0]!r}. See: python -m reference train {model} --help")
+    try:
+        settings = training.Settings(**presets[preset] | written | dict(flags or {}))
+    except ValidationError as error:
+        raise InputError(f"Bad settings: {explain(error)}.") from None
+    paths = {name: value for name, value in settings if isinstance(value, Path) and name not in (flags or {})}
+    return settings.model_copy(update={name: config.parent / path for name, path in paths.items() if config})

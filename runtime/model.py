@@ -1,0 +1,109 @@
+"""What every loaded model shares: opening a bundle on an engine, and checking that engine."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from os import PathLike
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from runtime import golden
+from runtime.architecture import Architecture, Precision, SequenceConfig
+from runtime.arrays import Array, like
+from runtime.bundle import GOLDEN, IDENTITY, Bundle
+from runtime.chain import Chain
+from runtime.engines.base import Runner, StageEngine
+from runtime.engines.choice import EngineOptions, on_stages, open_engine
+from runtime.errors import BundleError, InputError
+
+Config = TypeVar("Config", bound=Architecture)
+Decoding = TypeVar("Decoding", bound=SequenceConfig)
+
+
+class Model(Generic[Config]):
+    """A trained model on one engine. Threads may share it, and a pickled one loads its bundle again.
+
+    Attributes:
+        engine: The engine's name.
+        precision: What it computes in.
+        device: `cpu` or `cuda`.
+        passed_over: For `engine="auto"`, why each faster engine was not chosen.
+        identity: A hash of the model's weights, sizes and tokenizer, which exporting again does not change.
+    """
+
+    config_type: ClassVar[type[Any]]
+
+    def __init__(self, bundle: Bundle, engine: Chain | Runner, passed_over: Iterable[str] = ()) -> None:
+        self.config: Config = bundle.config(self.config_type)
+        self.engine, self.precision, self.device = engine.name, engine.precision, engine.device
+        self.passed_over, self.identity = list(passed_over), bundle.manifest.provenance.get(IDENTITY, "")
+        self._reopen: partial[Self] | None = None
+
+    @classmethod
+    def load(
+        cls,
+        path: str | PathLike[str],
+        engine: str | StageEngine = "auto",
+        *,
+        precision: Precision | None = None,
+        threads: int | None = None,
+        device: str | None = None,
+    ) -> Self:
+        """Open the bundle at `path`, and check the engine against its golden outputs.
+
+        Args:
+            engine: `auto`, `fused`, `trt`, `onnx-cuda`, `onnx`, or an object such as `reference.TorchEngine`.
+            precision: Allow only engines that compute in `fp32`, `fp16` or `int8`.
+            threads: The most CPU cores that the engine may use; by default all.
+            device: Allow only engines that run on `cpu`, `cuda` or `cuda:N`.
+        """
+        options = EngineOptions(precision, threads, None if device is None else str(device))
+        bundle = Bundle(path, model=cls.config_type.name())
+        if isinstance(engine, str):
+            model = cls(bundle, *open_engine(bundle, engine, options))
+            engine, precision = model.engine, model.precision
+        elif options != EngineOptions():
+            raise InputError("precision, threads and device go with an engine's name. Give them to the object.")
+        else:
+            model = cls(bundle, on_stages(engine, bundle.manifest.architecture))
+        model._reopen = partial(cls.load, bundle.path, engine, precision=precision, threads=threads, device=device)
+        return model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._reopen is None:
+            raise TypeError("Only a model that `load` has opened can be pickled.")
+        return _reopened, (self._reopen, self.identity)
+
+
+def _reopened(reopen: "partial[Model[Any]]", identity: str) -> Model[Any]:
+    if (model := reopen()).identity != identity:
+        raise BundleError(f"{reopen.args[0]} holds another model than when it was loaded. Load it again.")
+    return model
+
+
+class StageModel(Model[Config]):
+    """A model whose stages each take a batch of rows and need no search."""
+
+    def __init__(self, bundle: Bundle, engine: Runner, passed_over: Iterable[str] = ()) -> None:
+        super().__init__(bundle, engine, passed_over)
+        self._engine = engine
+        golden.check_calls(engine, bundle.tensors(GOLDEN))
+
+    def run(self, stage: str, **inputs: Array) -> Sequence[Array]:
+        """The outputs of a stage for at least one row, in the library and on the device of its first input."""
+        outputs = self._engine.run(stage, **{name: self._engine.asarray(x) for name, x in inputs.items()})
+        return [like(output, next(iter(inputs.values()))) for output in outputs]
+
+
+class SequenceModel(Model[Decoding]):
+    """A model that searches for a sequence of tokens."""
+
+    def __init__(self, bundle: Bundle, chain: Chain, passed_over: Iterable[str] = ()) -> None:
+        super().__init__(bundle, chain, passed_over)
+        self._chain, self._golden = chain, golden.Golden(**bundle.tensors(GOLDEN))
+        self._checked_routes: set[tuple[int, int]] = set()
+        self._check_route(1, 1)
+
+    def _check_route(self, frames: int, beam: int) -> None:
+        """A GPU runs other code for another batch size or beam, and a compiler may have got any of it wrong."""
+        if (route := (self._chain.route(frames, beam), beam)) not in self._checked_routes:
+            golden.check(self._chain, self._golden, *route)
+            self._checked_routes.add(route)

@@ -1,0 +1,23 @@
+"""The sorter's sizes."""
+
+from typing import Literal
+
+from runtime.architecture import END, SequenceConfig
+
+FIRST_DIGIT = END + 1  # the token of digit 0; the marks are never used
+
+
+class Config(SequenceConfig):
+    """A sequence is `length` digits and then the same digits in order."""
+
+    source = "prompt"
+
+    model: Literal["sorter"] = "sorter"
+
+    @property
+    def length(self) -> int:
+        return self.max_tokens // 2
+
+    @property
+    def digits(self) -> int:
+        return self.vocabulary - FIRST_DIGIT
