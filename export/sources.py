@@ -8,12 +8,11 @@ from reference.storage import Source, new_source
 from reference.writer import SHIPPED
 from runtime.architecture import Shortcuts
 from runtime.bundle import TOKENIZER
+from runtime.corpus import read_vocabulary
 from runtime.errors import InputError
 
 SHIPPED_FOLDER = Path(__file__).parent / "shipped" / "deepsc"
 DEFAULT_HEADS = 8
-_MARKS = {"<PAD>": 0, "<START>": 1, "<END>": 2, "<UNK>": 3}
-_MAX_VOCABULARY_BYTES = 256 << 20
 
 
 def shipped_source() -> Source:
@@ -21,24 +20,6 @@ def shipped_source() -> Source:
     source = new_source(model, "bpe", (SHIPPED_FOLDER / TOKENIZER).read_text("utf-8"), SHIPPED)
     # It was trained to guess from the channel decoder's output, and with little weight decay.
     return source._replace(shortcuts=Shortcuts())
-
-
-def read_vocabulary(path: Path) -> dict[str, int]:
-    """The words and ids of a `vocab.json`."""
-    if path.stat().st_size > _MAX_VOCABULARY_BYTES:
-        raise InputError(f"{path} is larger than the limit of {_MAX_VOCABULARY_BYTES >> 20} MiB.")
-    try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON: {error}.") from None
-    ids = content.get("token_to_idx", content) if isinstance(content, dict) else None
-    if not isinstance(ids, dict) or not all(type(index) is int for index in ids.values()):
-        raise InputError(f'{path} is not a vocabulary. It must hold {{"token_to_idx": {{"word": id, ...}}}}.')
-    if any(ids.get(mark) != index for mark, index in _MARKS.items()):
-        raise InputError(f"{path} must give ids 0 to 3 to {', '.join(_MARKS)}.")
-    if sorted(ids.values()) != list(range(len(ids))):
-        raise InputError(f"{path} must use each id from 0 to {len(ids) - 1} once.")
-    return ids
 
 
 def checkpoint_source(checkpoint: Path, vocab: Path, heads: int) -> Source:

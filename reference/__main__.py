@@ -45,7 +45,8 @@ def _command(model: str, training: ModuleType) -> Callable[..., None]:
         _option("device", str, "auto, cpu, cuda or cuda:N.", "auto"),
     ]
     for name, field in training.Settings.model_fields.items():
-        shown = False if field.default is None or field.is_required() else str(field.default)
+        default = training.PRESETS.get("default", {}).get(name, None if field.is_required() else field.default)
+        shown = False if default is None else str(default)
         options.append(_option(name, field.annotation | None, field.description, shown=shown))
     command.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
     command.__annotations__ = {option.name: option.annotation for option in options}

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from runtime.architecture import LayerConfig
+from runtime.architecture import PAD, LayerConfig
 from runtime.positions import sinusoids
 
 
@@ -42,6 +42,17 @@ def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
 def prefix_mask(lengths: Tensor, slots: int, dtype: torch.dtype) -> Tensor:
     """The mask that shows each sequence its first `lengths[batch]` slots."""
     return additive_mask(torch.arange(slots, device=lengths.device) < lengths[:, None, None], dtype)
+
+
+class Dropout(nn.Dropout):
+    """On a CPU it cuts each 64-bit draw into eight, which rounds the share to 256ths and saves most of the time."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and input.is_cpu):
+            return super().forward(input)
+        dropped, count = max(1, round(256 * self.p)), input.numel()
+        draws = torch.empty(-(-count // 8), dtype=torch.int64).random_(-(2**63), None).view(torch.uint8)[:count]
+        return input * draws.view_as(input).to(input.dtype).ge_(dropped).mul_(256 / (256 - dropped))
 
 
 class Embedding(nn.Module):
@@ -130,7 +141,7 @@ class Residual(nn.Module):
     def __init__(self, config: LayerConfig, inner: nn.Module, dropout: float) -> None:
         super().__init__()
         self.inner = inner
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.norm = nn.LayerNorm(config.width, config.norm_epsilon)
         self.pre_norm = config.pre_norm
 
@@ -179,9 +190,14 @@ class Transformer(nn.Module):
     ) -> None:
         super().__init__()
         self.embedding = Embedding(config, vocabulary, positions)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.layers = nn.ModuleList(Layer(config, cross, dropout) for _ in range(layers))
         self.norm = nn.LayerNorm(config.width, config.norm_epsilon) if config.pre_norm else nn.Identity()
+
+    def encode(self, tokens: Tensor) -> Tensor:
+        """Hidden states `[batch * length, width]` where each token sees all others but padding."""
+        mask = additive_mask((tokens != PAD)[:, None], self.embedding.tokens.weight.dtype)
+        return self(tokens, torch.arange(tokens.shape[1], device=tokens.device), mask)
 
     def memory_entries(self, memory: Tensor, batch: int) -> list[Entries]:
         """Each layer's keys and values for `memory[rows, width]`."""

@@ -1,13 +1,14 @@
-"""Reading texts from a file, or token ids from the public DeepSC code's pickles."""
+"""Reading texts from a file, or the public DeepSC code's pickles and vocabularies."""
 
 import gzip
 import io
+import json
 import pickle
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from runtime.texts import MAX_TEXT_CHARACTERS
 from runtime.tokenizer import Tokenizer
 
 MAX_CORPUS_BYTES = 256 << 20
+WORD_MARKS = ("<PAD>", "<START>", "<END>", "<UNK>")
 
 
 def read_lines(path: Path | None) -> Iterator[str]:
@@ -25,18 +27,42 @@ def read_lines(path: Path | None) -> Iterator[str]:
     name = path or "Standard input"
     opener = gzip.open if path and path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") if path else open(sys.stdin.fileno(), encoding="utf-8-sig") as file:
-        try:
-            # An endless line is cut just past the limit.
-            for number, line in enumerate(iter(lambda: file.readline(MAX_TEXT_CHARACTERS + 2), ""), 1):
-                if "\0" in line:
-                    raise InputError(f"{name} is not UTF-8 text: line {number} holds a NUL byte. Save it as UTF-8.")
-                if len(text := line.removesuffix("\n")) > MAX_TEXT_CHARACTERS:
-                    raise InputError(f"{name}, line {number}, is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
-                yield text
-        except UnicodeDecodeError:
-            raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
-        except (EOFError, gzip.BadGzipFile, zlib.error):
-            raise InputError(f"{name} is truncated or not a gzip file.") from None
+        yield from lines_of(file, name)
+
+
+def lines_of(file: IO[str], name: object) -> Iterator[str]:
+    try:
+        # An endless line is cut just past the limit.
+        for number, line in enumerate(iter(lambda: file.readline(MAX_TEXT_CHARACTERS + 2), ""), 1):
+            if "\0" in line:
+                raise InputError(f"{name} is not UTF-8 text: line {number} holds a NUL byte. Save it as UTF-8.")
+            if len(text := line.removesuffix("\n")) > MAX_TEXT_CHARACTERS:
+                raise InputError(f"{name}, line {number}, is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
+            yield text
+    except UnicodeDecodeError:
+        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise InputError(f"{name} is truncated or not a gzip file.") from None
+
+
+def _too_large(name: object, most: int) -> InputError:
+    return InputError(f"{name} is over the limit of {most >> 20:,} MiB. Use a part of it.")
+
+
+def limited(lines: Iterable[str], name: object, most: int) -> Iterator[str]:
+    """`lines`, refused once they pass `most` characters."""
+    size = 0
+    for line in lines:
+        if (size := size + len(line) + 1) > most:
+            raise _too_large(name, most)
+        yield line
+
+
+def encode_all(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """`tokenizer.encode`, with little working memory."""
+    pieces = [tokenizer.encode(texts[i : i + 8192]) for i in range(0, max(len(texts), 1), 8192)]
+    ids, counts = (np.concatenate(part) for part in zip(*pieces, strict=True))
+    return ids, counts
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -74,21 +100,33 @@ def read_pickled_ids(path: Path, vocabulary: int) -> tuple[np.ndarray, np.ndarra
     return np.array([t for sentence in bare for t in sentence], np.int32), np.array(list(map(len, bare)), np.int64)
 
 
+def read_vocabulary(path: Path) -> dict[str, int]:
+    """The words and ids of a `vocab.json`."""
+    if path.stat().st_size > MAX_CORPUS_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_CORPUS_BYTES >> 20} MiB.")
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}.") from None
+    ids = content.get("token_to_idx", content) if isinstance(content, dict) else None
+    if not isinstance(ids, dict) or not all(type(index) is int for index in ids.values()):
+        raise InputError(f'{path} is not a vocabulary. It must hold {{"token_to_idx": {{"word": id, ...}}}}.')
+    if any(ids.get(mark) != index for index, mark in enumerate(WORD_MARKS)):
+        raise InputError(f"{path} must give ids 0 to 3 to {', '.join(WORD_MARKS)}.")
+    if sorted(ids.values()) != list(range(len(ids))):
+        raise InputError(f"{path} must use each id from 0 to {len(ids) - 1} once.")
+    return ids
+
+
 def read_frames(path: Path, config: DeepSCConfig, tokenizer: Tokenizer) -> np.ndarray:
     """int32 `[frames, positions]` for a text file or a `.pkl` file. Blank lines are left out."""
-    too_large = InputError(f"{path} is over the limit of {MAX_CORPUS_BYTES >> 20} MiB. Use a part of it.")
     if path.stat().st_size > MAX_CORPUS_BYTES:
-        raise too_large
+        raise _too_large(path, MAX_CORPUS_BYTES)
     if path.suffix.lower() in (".pkl", ".pickle"):
         ids, counts = read_pickled_ids(path, config.vocabulary)
     else:
-        texts, size = [], 0
-        for line in read_lines(path):
-            texts += [line] if line.strip() else []
-            if (size := size + len(line) + 1) > MAX_CORPUS_BYTES:
-                raise too_large
-        pieces = [tokenizer.encode(texts[i : i + 8192]) for i in range(0, max(len(texts), 1), 8192)]
-        ids, counts = (np.concatenate(part) for part in zip(*pieces, strict=True))
+        lines = limited(read_lines(path), path, MAX_CORPUS_BYTES)
+        ids, counts = encode_all(tokenizer, [line for line in lines if line.strip()])
     if not counts.any():
         raise InputError(f"{path} holds no text.")
     return framing.split(ids, counts[counts > 0], config.max_tokens)[0]

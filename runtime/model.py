@@ -64,8 +64,13 @@ class Model(Generic[Config]):
             raise InputError("precision, threads and device go with an engine's name. Give them to the object.")
         else:
             model = cls(bundle, on_stages(engine, bundle.manifest.architecture))
+        if threads:
+            model._limit_threads()
         model._reopen = partial(cls.load, bundle.path, engine, precision=precision, threads=threads, device=device)
         return model
+
+    def _limit_threads(self) -> None:
+        """Keep whatever runs beside the engine to the caller's thread."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._reopen is None:

@@ -16,7 +16,7 @@ _MAX_TOML_BYTES = 1 << 20
 
 
 class TrainingSettings(Frozen):
-    """Each field is a flag and a TOML key, with its description as help. The defaults are the default preset."""
+    """Each field is a flag and a TOML key, with its description as help. `PRESETS["default"]` may give its default."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -24,13 +24,13 @@ class TrainingSettings(Frozen):
 
     def fingerprint(self) -> dict[str, Any]:
         """The settings as JSON, with a hash of the content in place of each path."""
-        paths = {name: _hash(value) for name, value in self if isinstance(value, Path) and value.exists()}
+        paths = {name: content_hash(value) for name, value in self if isinstance(value, Path) and value.exists()}
         return self.model_dump(mode="json") | paths
 
 
-def _hash(path: Path) -> str:
+def content_hash(*paths: Path) -> str:
     digest = hashlib.sha256()
-    for name in sorted(filter(Path.is_file, [path, *path.rglob("*")])):
+    for name in (name for path in paths for name in [path, *sorted(path.rglob("*"))] if name.is_file()):
         with name.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return f"content {digest.hexdigest()[:12]}"
@@ -65,7 +65,7 @@ def choose_settings(
     if unknown := sorted({*written, *(flags or {})} - set(training.Settings.model_fields)):
         raise InputError(f"There is no setting {unknown[0]!r}. See: python -m reference train {model} --help")
     try:
-        settings = training.Settings(**presets[preset] | written | dict(flags or {}))
+        settings = training.Settings(**presets["default"] | presets[preset] | written | dict(flags or {}))
     except ValidationError as error:
         raise InputError(f"Bad settings: {explain(error)}.") from None
     paths = {name: value for name, value in settings if isinstance(value, Path) and name not in (flags or {})}

@@ -7,7 +7,7 @@ from torch.nn import functional
 from reference.output import output_layer
 from reference.sequence import FRAME, SequenceNetwork
 from reference.stages import Axes, Stage
-from reference.transformer import Entries, FeedForward, Transformer, additive_mask
+from reference.transformer import Entries, FeedForward, Transformer
 from reference.trials import through_noise, trial_tokens
 from runtime.architecture import GUESS_WINDOW, PAD, PEAK_VALUE, DeepSCConfig, Shortcuts
 
@@ -81,10 +81,7 @@ class DeepSC(SequenceNetwork):
     def transmit(self, tokens: Tensor) -> Tensor:
         """fp32 symbols for `tokens[batch, length]`, zero on padding."""
         batch, length = tokens.shape
-        sent = tokens != PAD
-        positions = torch.arange(length, device=tokens.device)
-        x = self.encoder(tokens, positions, additive_mask(sent[:, None], self.dtype))
-        weight = sent[:, :, None].float()
+        x, weight = self.encoder.encode(tokens), (tokens != PAD)[:, :, None].float()
         values = self.channel_encoder(x).float().reshape(batch, length, -1) * weight
         symbols = weight.sum((1, 2), keepdim=True) * self.config.symbols_per_token
         energy = (values * values).sum((1, 2), keepdim=True) / symbols

@@ -1,0 +1,61 @@
+"""Parallel text: two files whose lines pair up, plain or gzipped, or IWSLT's tagged ones."""
+
+import html
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from runtime.corpus import MAX_CORPUS_BYTES, limited, read_lines
+from runtime.errors import InputError
+
+TRAINING, VALIDATION, TEST = ("train",), ("val", "dev"), ("test", "tst")
+_SEGMENT = re.compile(r"\s*<seg\b[^>]*>(.*)</seg>\s*")
+_TAG_LINE = re.compile(
+    r"\s*<(\?xml|/?(url|keywords|speaker|talkid|title|description|reviewer|translator|transcript|doc|mteval"
+    r"|(src|ref|tst)set))[\s>]"
+)
+
+Pair = tuple[Path, Path]
+
+
+def find_pairs(path: Path, source: str, target: str, kinds: tuple[str, ...] = ()) -> list[Pair]:
+    """Files that differ only in ending in `.source` and `.target`, before any `.xml`, `.txt` or `.gz`.
+
+    `path` is a folder, where a name must hold one of `kinds`, or one of the two files, or their common start.
+    """
+    ending = re.compile(rf"(.*)[._-]({re.escape(source)}|{re.escape(target)})(\.xml|\.txt)?(\.gz)?", re.IGNORECASE)
+    sides: dict[str, dict[str, Path]] = {}
+    for file in sorted((path if path.is_dir() else path.parent).iterdir(), reverse=True):
+        if file.is_file() and not file.name.startswith(".") and (match := ending.fullmatch(file.name)):
+            sides.setdefault(match[1].lower(), {})[match[2].lower()] = file
+    if path.is_dir():
+        stems = [stem for stem in sides if any(re.search(rf"(?<![a-z]){kind}", stem) for kind in kinds)]
+        stems = stems or ([*sides] if kinds == TRAINING and len(sides) == 1 else [])
+    else:
+        stems = [(match[1] if (match := ending.fullmatch(path.name)) else path.name).lower()]
+    return [
+        (own[source.lower()], own[target.lower()]) for stem in sorted(stems) if len(own := sides.get(stem, {})) == 2
+    ]
+
+
+def _sentences(path: Path) -> Iterator[str]:
+    for line in limited(read_lines(path), path, MAX_CORPUS_BYTES):
+        if segment := _SEGMENT.fullmatch(line):
+            yield " ".join(html.unescape(segment[1]).split())
+        elif not _TAG_LINE.match(line):
+            yield " ".join(line.split())
+
+
+def read_pairs(files: list[Pair]) -> list[tuple[str, str]]:
+    """Each sentence with its translation. Blank lines at the end of a file do not count."""
+    pairs: list[tuple[str, str]] = []
+    for source, target in files:
+        first, second = list(_sentences(source)), list(_sentences(target))
+        common = min(len(first), len(second))
+        if any(first[common:]) or any(second[common:]):
+            raise InputError(
+                f"{source} has {len(first):,} lines and {target} has {len(second):,}, not counting tags. "
+                "Line n of one must translate line n of the other."
+            )
+        pairs += zip(first, second, strict=False)
+    return pairs

@@ -1,0 +1,45 @@
+"""An encoder and a decoder."""
+
+import torch
+from torch import Tensor, nn
+
+from reference.sequence import FRAME, SequenceNetwork
+from reference.stages import Stage
+from reference.transformer import Entries, Transformer
+from reference.trials import trial_tokens
+from runtime.architecture import PAD
+from runtime.models.translator.config import Config
+
+
+class TranslatorNetwork(SequenceNetwork):
+    config: Config
+
+    def __init__(self, config: Config, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.config = config
+        layer, words, positions = config.layer, config.vocabulary, config.max_tokens
+        self.encoder = Transformer(layer, config.encoder_layers, words, positions, dropout=dropout)
+        self.decoder = Transformer(layer, config.decoder_layers, words, positions, True, dropout)
+        self.output = nn.Linear(layer.width, words)
+        for table in self.encoder.embedding.tokens, self.decoder.embedding.tokens:
+            if config.tied:
+                table.weight = self.output.weight
+            with torch.no_grad():
+                table.weight.normal_(std=layer.width**-0.5)[PAD] = 0
+
+    def entries(self, source: Tensor) -> list[Entries]:
+        return self.decoder.memory_entries(self.encoder.encode(source), source.shape[0])
+
+    def trial(self, wide: bool) -> tuple[Tensor, Tensor]:
+        tokens = trial_tokens(self, wide)
+        return tokens, tokens
+
+    def stages(self) -> dict[str, Stage]:
+        def receive(tokens: Tensor) -> tuple[Tensor, ...]:
+            return tuple(tensor for pair in self.entries(tokens) for tensor in pair)
+
+        memory = self.layer_axes("memory", "length")
+        return {"receive": Stage(receive, {"tokens": FRAME}, memory), **self.decoder_stages()}
+
+
+NETWORK = TranslatorNetwork

@@ -1,0 +1,29 @@
+"""The translator's command."""
+
+from pathlib import Path
+
+from runtime import console, options
+from runtime.architecture import Precision
+from runtime.bundle import default_path
+from runtime.models.translator.translator import DEFAULT_SEARCH, Translator
+
+app = console.application()
+
+
+@app.command()
+def translate(
+    text: options.Texts = None,
+    file: options.TextFile = None,
+    beam: options.Beam = DEFAULT_SEARCH.beam,
+    length_penalty: options.LengthPenalty = DEFAULT_SEARCH.length_penalty,
+    bundle: Path = default_path("translator"),
+    engine: options.Engine = "auto",
+    precision: Precision | None = None,
+    threads: options.Threads = None,
+) -> None:
+    """Translate texts, and print one line for each."""
+    batches = options.text_batches(text, file)
+    translator = options.announced(Translator.load(bundle, engine, precision=precision, threads=threads))
+    for texts in batches:
+        for translation in translator.stream(texts, beam, length_penalty):
+            print(console.printable(translation))
