@@ -9,6 +9,7 @@ import numpy as np
 import typer
 
 from bench.systems import PEERS, SUITE, Case, Spec, best_device
+from bench.training import train
 from bench.workload import SAMPLES, default_bundle
 from runtime import console
 from runtime.architecture import DeepSCConfig, Precision
@@ -137,6 +138,7 @@ def plot(runs: list[Path], out: Annotated[Path, typer.Option(help="A .png, .pdf 
     plot_speedups(runs, out)
 
 
+app.command()(train)
 for name in ("sweep.command:sweep", "adapters:adapters"):  # TODO
     with __import__("contextlib").suppress(ImportError):
         app.command()(__import__("pkgutil").resolve_name("bench." + name))

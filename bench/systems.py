@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from bench.trained import best_device as best_device
+from bench.trained import open_model
 from runtime import Link
 from runtime.architecture import Precision
 from runtime.channels import Channel, named_channel
@@ -67,18 +69,8 @@ class System(Protocol):
         """
 
 
-def best_device() -> str:
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
 def open_link(bundle: Path, spec: Spec) -> Link:
-    if spec.name != "torch":
-        return Link.load(bundle, spec.name, precision=spec.precision)
-    from reference import TorchEngine
-
-    return Link.load(bundle, TorchEngine.load(bundle, spec.precision or "fp32", best_device()))
+    return open_model(Link, bundle, spec.name, spec.precision)
 
 
 class Engine:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
@@ -15,9 +16,9 @@ def learn_pieces(texts: Sequence[str], vocabulary: int, whole_words: bool = Fals
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
     tokenizer.decoder = decoders.ByteLevel()
-    options = {"vocab_size": vocabulary, "min_frequency": 2, "show_progress": False}
+    options: dict[str, Any] = {"vocab_size": vocabulary, "min_frequency": 2, "show_progress": False}
     if whole_words:
-        trainer = trainers.WordLevelTrainer(special_tokens=[*MARKS, "<UNK>"], **options)
+        trainer: trainers.Trainer = trainers.WordLevelTrainer(special_tokens=[*MARKS, "<UNK>"], **options)
     else:
         alphabet = pre_tokenizers.ByteLevel.alphabet()
         trainer = trainers.BpeTrainer(special_tokens=MARKS, initial_alphabet=alphabet, **options)

@@ -12,6 +12,8 @@ from runtime.engines.base import Runner
 from runtime.errors import ParityError
 from runtime.search import Search
 
+GOLDEN_FRAMES = 3
+
 
 class Tolerance(NamedTuple):
     """How far an engine may be from fp32 PyTorch.

@@ -17,7 +17,7 @@ from triton.runtime.errors import OutOfResources
 from reference import DeepSC
 from reference.models.deepsc.network import GuessHead
 from runtime.architecture import DeepSCConfig, LayerConfig, Shortcuts
-from runtime.fused.passes import Passes
+from runtime.fused.passes import LinkPasses, Passes
 from runtime.fused.settings import Settings
 from runtime.fused.shape import Shape
 from runtime.fused.weights import PackedWeights
@@ -58,7 +58,7 @@ def compile_all(capability, width):
     model.guess = GuessHead(config, 512)
     shape, cpu = Shape.of(config, capability >= 90), torch.device("cpu")
     weights = PackedWeights({k: v.numpy() for k, v in model.state_dict().items()}, config, shortcuts, shape, cpu)
-    passes = Passes(config, shortcuts, shape, weights, Workspace(shape, 2, shape.span, cpu), Settings())
+    passes = LinkPasses(config, shortcuts, shape, weights, Workspace(shape, 2, shape.span, cpu), Settings())
     port = passes.space.host
     for bucket in (1, 8192) if width == 128 else (1024,):
         passes.begin(port, bucket)
@@ -67,6 +67,9 @@ def compile_all(capability, width):
         passes.greedy_pass(port, bucket, bucket, 1)
         passes.receive(port, min(bucket, 1024), 4)
         passes.beam_pass(port, min(bucket, 1024), min(bucket, 1024), 1, 4)
+    if width != 128:  # the translator's own steps
+        Passes.transmit(passes, 1024)
+        Passes._remember(passes, passes.space.tallies[0], 1024, 1)
     return list(report.values())
 
 

@@ -16,7 +16,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from bench.systems import Case, Send
-from reference import DeepSC, load_model
+from reference import load_model
+from reference.sequence import SequenceNetwork
 from reference.transformer import CrossAttention, Entries, SelfAttention, additive_mask, prefix_mask
 from runtime.architecture import PAD, START, Precision
 from runtime.bundle import Bundle
@@ -29,7 +30,7 @@ def summed_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor
     return (weights[..., None] * values[:, :, None]).sum(3)
 
 
-def with_summed_attention(model: DeepSC) -> DeepSC:
+def with_summed_attention(model: SequenceNetwork) -> SequenceNetwork:
     model = copy.deepcopy(model)
     for module in model.decoder.modules():
         if isinstance(module, SelfAttention | CrossAttention):
@@ -40,7 +41,9 @@ def with_summed_attention(model: DeepSC) -> DeepSC:
 class StaticChain:
     """The chain at fixed shapes. Hypotheses share one cache through a mask, so a beam never copies it."""
 
-    def __init__(self, model: DeepSC, prepare: Callable[[Callable], Callable] = lambda function: function) -> None:
+    def __init__(
+        self, model: SequenceNetwork, prepare: Callable[[Callable], Callable] = lambda function: function
+    ) -> None:
         self._model = model
         padding = -model.config.vocabulary % 128
         self._weight = functional.pad(model.output.weight, (0, 0, 0, padding))
@@ -49,8 +52,8 @@ class StaticChain:
 
     def _front_half(self, tokens: Tensor, deviation: Tensor) -> tuple[list[Entries], Tensor]:
         model = self._model
-        sent = model.transmit(tokens)
-        memory = model.decoder.memory_entries(model.memory(sent + deviation * torch.randn_like(sent)), len(tokens))
+        sent = model.sent(tokens)
+        memory = model.entries(sent + deviation * torch.randn_like(sent) if sent.numel() else tokens)
         mask = prefix_mask((tokens != PAD).sum(1), tokens.shape[1], model.dtype)
         return [Entries(keys.contiguous(), values.contiguous()) for keys, values in memory], mask
 

@@ -1,6 +1,6 @@
 """CTranslate2 on the CPU, with the model's own Transformer layers and vocabulary.
 
-It cannot run the channel coder, so it is spared that work. Its output then means nothing, and it
+It cannot run DeepSC's channel coder, so it is spared that work. Its output then means nothing, and it
 is held to the mean frame's steps. Its input is turned into strings outside the timing.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from ctranslate2.specs import TransformerSpec
 
 from bench.systems import Case, Send
-from runtime.architecture import END, PAD, START, DeepSCConfig, Precision
+from runtime.architecture import END, PAD, START, EncoderDecoderConfig, Precision
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.engines.onnx import available_cores
 from runtime.errors import EngineUnavailableError
@@ -24,7 +24,7 @@ from runtime.positions import sinusoids
 
 def convert(bundle: Bundle, folder: str) -> None:
     """Save the bundle's encoder, decoder and output layer as a CTranslate2 model whose words are ids."""
-    config = bundle.config(DeepSCConfig)
+    config = bundle.config(EncoderDecoderConfig)
     weights = {name: array.astype(np.float32) for name, array in bundle.tensors(WEIGHTS).items()}
     spec = TransformerSpec.from_config(
         (config.encoder_layers, config.decoder_layers), config.layer.heads, pre_norm=False
@@ -38,12 +38,13 @@ def convert(bundle: Bundle, folder: str) -> None:
         for part, module in zip(parts, linears, strict=True):
             linear(module, f"{name}.inner.{part}")
 
+    fixed = sinusoids(config.max_tokens + 1, config.layer.width)
     for side, stack, table in (
         ("encoder", spec.encoder, spec.encoder.embeddings[0]),
         ("decoder", spec.decoder, spec.decoder.embeddings),
     ):
         table.weight = weights[f"{side}.embedding.tokens.weight"]
-        stack.position_encodings.encodings = sinusoids(config.max_tokens + 1, config.layer.width)
+        stack.position_encodings.encodings = weights.get(f"{side}.embedding.positions", fixed)
         for i, layer in enumerate(stack.layer):
             name, own, ffn = f"{side}.layers.{i}", layer.self_attention, layer.ffn
             sublayer(own, own.linear, f"{name}.attention", "query_key_value", "out")

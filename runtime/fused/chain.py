@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from triton.runtime.errors import OutOfResources
 
-from runtime.architecture import DeepSCConfig, Shortcuts
+from runtime.architecture import EncoderDecoderConfig, Shortcuts
 from runtime.arrays import Array, like, namespace, power_of_two
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.chain import Chain
@@ -16,12 +16,13 @@ from runtime.channels import CHANNELS, AnyChannel, Channel
 from runtime.cuda import Graphs, open_gpu, to_tensor
 from runtime.errors import EngineUnavailableError
 from runtime.fused.interpreter import InterpretedGraphs
-from runtime.fused.passes import Passes
+from runtime.fused.passes import LinkPasses, Passes
 from runtime.fused.settings import Settings
 from runtime.fused.shape import Shape
 from runtime.fused.support import interpreted
 from runtime.fused.weights import PackedWeights
 from runtime.fused.workspace import Port, Workspace, bytes_per_slot
+from runtime.golden import GOLDEN_FRAMES
 from runtime.search import Search
 
 MAX_HYPOTHESES = 8192
@@ -41,10 +42,10 @@ class FusedChain(Chain):
 
     name = "fused"
     precision = "fp16"
-    config: DeepSCConfig
+    config: EncoderDecoderConfig
 
     def __init__(self, bundle: Bundle, device: str | None = None, settings: Settings | None = None) -> None:
-        self.config, self._shortcuts = bundle.config(DeepSCConfig), bundle.manifest.shortcuts or Shortcuts()
+        self.config, self._shortcuts = bundle.config(EncoderDecoderConfig), bundle.manifest.shortcuts or Shortcuts()
         self._settings = settings or Settings()
         self._device = torch.device("cpu") if interpreted() else open_gpu(device)
         if not interpreted() and torch.cuda.get_device_capability(self._device) < (8, 0):
@@ -59,12 +60,16 @@ class FusedChain(Chain):
         self._grow(1)
 
     def route(self, frames: int, beam: int) -> int:
-        return 3 if self.device == "cpu" else min(power_of_two(frames), max(1, self._most // power_of_two(beam)))
+        if self.device == "cpu":
+            return GOLDEN_FRAMES  # the interpreter has one route, and is slow
+        return min(power_of_two(frames), max(1, self._most // power_of_two(beam)))
 
     def transmit(self, tokens: Array) -> Array:
         return self._in_chunks(self._transmit, 1, tokens)
 
     def receive(self, values: Array, lengths: Array, search: Search) -> Array:
+        if self.config.source == "tokens":
+            return self.send(values, None, search)
         marks = namespace(lengths).arange(values.shape[1], device=lengths.device) < lengths[:, None]
         return self._in_chunks(lambda sent, part: self._decode(sent, part, None, search), search.beam, marks, values)
 
@@ -91,7 +96,8 @@ class FusedChain(Chain):
         self.__dict__.pop("_passes", None)  # frees the old buffers first
         with torch.inference_mode(False):
             space = Workspace(self._shape, self.config.decoder_layers, hypotheses * self._shape.span, self._device)
-        self._passes = Passes(self.config, self._shortcuts, self._shape, self._weights, space, self._settings)
+        kind = LinkPasses if self.config.source == "symbols" else Passes
+        self._passes = kind(self.config, self._shortcuts, self._shape, self._weights, space, self._settings)
         self._room, self._settled = hypotheses, True
 
     def _load(self, tokens: Array, channel: Channel | None, search: Search) -> tuple[Port, int]:

@@ -7,7 +7,7 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 from triton.runtime.errors import OutOfResources
 
-from runtime.architecture import DeepSCConfig, Shortcuts
+from runtime.architecture import DeepSCConfig, EncoderDecoderConfig, Shortcuts
 from runtime.fused.kernels import channel, frame, output, search, tiled
 from runtime.fused.settings import Launch, Settings
 from runtime.fused.shape import Shape
@@ -26,7 +26,7 @@ class Passes:
 
     def __init__(
         self,
-        config: DeepSCConfig,
+        config: EncoderDecoderConfig,
         shortcuts: Shortcuts,
         shape: Shape,
         weights: PackedWeights,
@@ -69,29 +69,22 @@ class Passes:
         self._on_frames(search.begin, bucket, *self._tallies(0), port, bucket)
 
     def transmit(self, bucket: int) -> None:
-        """From the tokens that `begin` read to received values."""
-        tally, table, layers = self.space.tallies[0], self.weights.encoder_table, self.config.encoder_layers
-        coder_pairs = self.shape.pairs(self.config.channel_encoder_width)
-        if self.frame_tier(bucket):
-            arguments = tally, table, *self._matrices, layers, self._pairs, coder_pairs
-            self._launch(frame.transmit, (bucket,), self.settings.frame, *arguments)
-        else:
-            self._tiled_layers(tally, table, bucket, self.shape.span, 1, coder_pairs)
-        self._launch(channel.carry, (bucket,), Launch(0, 8, 1), 256)
+        """From the tokens that `begin` read to the encoder's output."""
+        self._tiled_layers(self.space.tallies[0], self.weights.encoder_table, bucket, self.shape.span, 1, False)
 
     def receive(self, port: Port, bucket: int, beam: int) -> None:
-        """From received values to the first pass's jobs, which are on turn 1."""
-        (tally, following), rows = self._tallies(0), bucket * self.shape.span
-        shared = beam == 1 and bucket <= 64
-        pairs = self.shape.pairs(self.config.channel_decoder_width), self.shape.pairs(self.shortcuts.guess_width)
-        guesser = -1 if beam > 1 else int(shared)
-        arguments = tally, *self._matrices, self.weights.receiver, self.config.decoder_layers, *pairs, guesser
-        self._on_rows(tiled.receive, rows, *arguments, programs=1 + shared)
+        """From what `transmit` left to the first pass's jobs, which are on turn 1."""
+        tally, following = self._tallies(0)
+        self._remember(tally, bucket, beam)
         if beam > 1:
             self._launch(search.open_beams, (bucket,), Launch(0, 1, 1), following, tally, beam)
         else:
-            self._best(tally, rows, 0, self._shortlist)
             self._on_frames(search.accept, bucket, following, tally, port, bucket, *self._windows(bucket), True)
+
+    def _remember(self, tally: Tensor, bucket: int, beam: int) -> None:
+        """Fill the decoder's memory. The first guesses stay as `begin` left them: padding."""
+        arguments = tally, *self._matrices, self.weights.receiver, self.config.decoder_layers
+        self._on_rows(tiled.remember, bucket * self.shape.span, *arguments)
 
     def greedy_pass(self, port: Port, bucket: int, live: int, turn: int) -> None:
         tally, following = self._tallies(turn)
@@ -142,11 +135,13 @@ class Passes:
             arguments = table, *self._matrices, self.weights.decoder, self.config.decoder_layers, self._pairs, beam
             self._launch(frame.decode, (live, beam), self.settings.frame, tally, *arguments)
         else:
-            self._tiled_layers(tally, table, live, window, beam, 0)
+            self._tiled_layers(tally, table, live, window, beam, True)
 
-    def _tiled_layers(self, tally: Tensor, table: Table, jobs: int, window: int, beam: int, coder_pairs: int) -> None:
-        """The encoder if there are `coder_pairs`, and else the decoder."""
-        shape, space, decoding = self.shape, self.space, not coder_pairs
+    def _tiled_layers(
+        self, tally: Tensor, table: Table, jobs: int, window: int, beam: int, decoding: bool, coder_pairs: int = 0
+    ) -> None:
+        """The decoder, or the encoder and any `coder_pairs` of the channel encoder."""
+        shape, space = self.shape, self.space
         layers = self.config.decoder_layers if decoding else self.config.encoder_layers
         caches = list(space.cache[:layers]) if decoding else [space.cache[0]] * layers
         rows, matrix = jobs * window, shape.inner // shape.block
@@ -173,3 +168,30 @@ class Passes:
             arguments = caches[min(i + 1, layers - 1)], *self._matrices, block, merges, self._pairs, *following
             self._on_rows(tiled.between, rows, tally, *arguments)
             block += matrix + 2 * self._pairs
+
+
+class LinkPasses(Passes):
+    """With DeepSC's channel encoder, channel and channel decoder between the encoder and the decoder."""
+
+    config: DeepSCConfig
+
+    def transmit(self, bucket: int) -> None:
+        """From the tokens that `begin` read to received values."""
+        tally, table, layers = self.space.tallies[0], self.weights.encoder_table, self.config.encoder_layers
+        coder_pairs = self.shape.pairs(self.config.channel_encoder_width)
+        if self.frame_tier(bucket):
+            arguments = tally, table, *self._matrices, layers, self._pairs, coder_pairs
+            self._launch(frame.transmit, (bucket,), self.settings.frame, *arguments)
+        else:
+            self._tiled_layers(tally, table, bucket, self.shape.span, 1, False, coder_pairs)
+        self._launch(channel.carry, (bucket,), Launch(0, 8, 1), 256)
+
+    def _remember(self, tally: Tensor, bucket: int, beam: int) -> None:
+        """The channel decoder fills the memory, and for greedy search makes the first guesses."""
+        rows, shared = bucket * self.shape.span, beam == 1 and bucket <= 64
+        pairs = self.shape.pairs(self.config.channel_decoder_width), self.shape.pairs(self.shortcuts.guess_width)
+        guesser = -1 if beam > 1 else int(shared)
+        arguments = tally, *self._matrices, self.weights.receiver, self.config.decoder_layers, *pairs, guesser
+        self._on_rows(tiled.receive, rows, *arguments, programs=1 + shared)
+        if beam == 1:
+            self._best(tally, rows, 0, self._shortlist)

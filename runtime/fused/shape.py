@@ -5,7 +5,7 @@ from typing import Self
 
 from triton import cdiv, next_power_of_2
 
-from runtime.architecture import DeepSCConfig
+from runtime.architecture import DeepSCConfig, EncoderDecoderConfig
 
 BLOCK_ELEMENTS = 128 * 128
 
@@ -39,7 +39,7 @@ class Shape:
     overlap: bool
 
     @classmethod
-    def of(cls, config: DeepSCConfig, overlap: bool) -> Self:
+    def of(cls, config: EncoderDecoderConfig, overlap: bool) -> Self:
         layer = config.layer
         lanes = max(128, next_power_of_2(layer.width))
         head = max(16, next_power_of_2(layer.head_width))
@@ -53,7 +53,7 @@ class Shape:
             group=group,
             span=max(32, next_power_of_2(config.max_tokens)),
             steps=config.steps,
-            values=2 * config.symbols_per_token,
+            values=2 * config.symbols_per_token if isinstance(config, DeepSCConfig) else 1,
             epsilon=layer.norm_epsilon,
             score_scale=layer.head_width**-0.5 * 1.4426950408889634,
             overlap=overlap,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from runtime.architecture import DeepSCConfig, Shortcuts
+from runtime.architecture import EncoderDecoderConfig, Shortcuts
 from runtime.arrays import resized
 from runtime.fused.shape import Shape
 from runtime.positions import sinusoids
@@ -41,7 +41,7 @@ class _Packer:
     Square blocks all hold outputs as rows, so that the frame tier can treat them alike.
     """
 
-    def __init__(self, weights: Mapping[str, np.ndarray], config: DeepSCConfig, shape: Shape) -> None:
+    def __init__(self, weights: Mapping[str, np.ndarray], config: EncoderDecoderConfig, shape: Shape) -> None:
         self.weights, self.layer, self.shape = weights, config.layer, shape
         self.matrices: list[np.ndarray] = []
         self.vectors: list[np.ndarray] = []
@@ -102,12 +102,12 @@ class _Packer:
 
 
 class PackedWeights:
-    """The encoder from block 0, then the channel encoder, `receiver` and `decoder` (block numbers)."""
+    """The encoder from block 0, then any channel encoder, `receiver` and `decoder` (block numbers)."""
 
     def __init__(
         self,
         weights: Mapping[str, np.ndarray],
-        config: DeepSCConfig,
+        config: EncoderDecoderConfig,
         shortcuts: Shortcuts,
         shape: Shape,
         device: torch.device,
@@ -127,10 +127,12 @@ class PackedWeights:
         packer = _Packer(weights, config, shape)
         for i in range(config.encoder_layers):
             packer.transformer_layer(f"encoder.layers.{i}", cross=False)
-        packer.feed_forward("channel_encoder")
+        if coded := config.source == "symbols":
+            packer.feed_forward("channel_encoder")
         self.receiver = len(packer.matrices)
-        packer.linear("channel_decoder.widen")
-        packer.feed_forward("channel_decoder.inner", "channel_decoder.norm")
+        if coded:
+            packer.linear("channel_decoder.widen")
+            packer.feed_forward("channel_decoder.inner", "channel_decoder.norm")
         for i in range(config.decoder_layers):
             packer.heads(f"decoder.layers.{i}.cross.inner.key_value", 0, 1)
         if shortcuts.guess_width:

@@ -1,15 +1,17 @@
 """DeepSC's loss: frames made harder, sent through a channel, and predicted token by token."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from reference.losses import token_loss
 from reference.models.deepsc.corpus import Corpus
 from reference.models.deepsc.information import Critic
 from reference.models.deepsc.network import DeepSC
 from reference.models.deepsc.settings import Settings
-from reference.training import ByLength, Step, Task
+from reference.training import ByLength, Shuffled, Step, Task
 from reference.training.sequences import trimmed, validate_tokens
 from runtime.architecture import END, PAD
 from runtime.arrays import from_pairs, to_pairs
@@ -40,7 +42,8 @@ class Transmission(Task):
         super().__init__()
         self.model, self._corpus, self._settings = model, corpus, settings
         self._channel = CHANNELS[settings.channel](snr_db=0, seed=0)
-        self._batches = ByLength((corpus.training != PAD).sum(1), settings.batch, settings.seed)
+        self.batches: Shuffled = ByLength((corpus.training != PAD).sum(1), settings.batch, settings.seed)
+        self.token_loss: Callable[[nn.Linear, Tensor, Tensor], Tensor] = token_loss
         self.critics = [Critic()] if settings.information else []  # a list, so that its weights are not ours
         # Half by frequency and half uniformly, so that rare tokens are learned too.
         generator = np.random.default_rng(settings.seed)
@@ -78,15 +81,15 @@ class Transmission(Task):
         return model.hidden(tokens[:, :-1], entries, (tokens != PAD).sum(1)), memory, sent, received
 
     def forward(self, step: Step) -> Tensor:
-        return self.loss(self._varied(self._corpus.training[self._batches.rows(step)]))
+        return self.loss(self._varied(self._corpus.training[self.batches.rows(step)]))
 
     def loss(self, tokens: Tensor) -> Tensor:
         settings, output = self._settings, self.model.output
         hidden, memory, sent, received = self._decoded(tokens)
-        loss = token_loss(output, hidden, tokens[:, 1:].flatten())
+        loss = self.token_loss(output, hidden, tokens[:, 1:].flatten())
         if settings.direct_loss:
             own = tokens[: -(-len(tokens) // _DIRECT_SHARE)].flatten()
-            loss = loss + settings.direct_loss * token_loss(output, memory[: len(own)], own)
+            loss = loss + settings.direct_loss * self.token_loss(output, memory[: len(own)], own)
         for critic in self.critics:
             pairs = torch.stack([sent, received], -1)[tokens != PAD].view(-1, 2)
             samples = pairs[torch.randint(len(pairs), (_CRITIC_SAMPLES,), device=pairs.device)]

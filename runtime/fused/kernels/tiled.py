@@ -111,6 +111,18 @@ def receive(
             tl.store(parts.at(buffers.hidden, slots, S.lanes, S.lanes), x.to(tl.float16), live[:, None])
 
 
+@triton.jit(do_not_specialize=["first"])
+def remember(buffers, tally, blocks, vectors, first, LAYERS: tl.constexpr, ROWS: tl.constexpr, S: tl.constexpr):
+    """Cross-attention's keys and values, straight from the encoder's output."""
+    parts.follow(S)
+    exists, slots, live = parts.load_tile(buffers, tally, ROWS)
+    if exists:
+        ENTRIES: tl.constexpr = LAYERS * 2 * S.inner
+        h = tl.load(parts.at(buffers.hidden, slots, S.lanes, S.lanes))
+        targets = parts.at(buffers.memory, slots, ENTRIES, S.block)
+        parts.project(h, blocks, vectors, first, ENTRIES // S.block, targets, live, S)
+
+
 @triton.jit
 def _entries(
     source, stride, lineage, first, end, queries, start, CAUSAL: tl.constexpr, KEYS: tl.constexpr, S: tl.constexpr

@@ -1,0 +1,74 @@
+"""`reproduce sorter` and `speed sorter`."""
+
+from functools import partial
+from itertools import cycle, product
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from bench.race import Seconds, markdown, race
+from bench.trained import open_model, trained_bundle
+from runtime import options
+from runtime.bundle import Bundle, default_path
+from runtime.files import replace_file
+from runtime.models.sorter.config import FIRST_DIGIT, Config
+from runtime.models.sorter.sorter import Sorter
+
+_MOST_INPUTS = 20_000
+
+
+def inputs(config: Config) -> np.ndarray:
+    """Every input, or where there are too many, a seeded sample."""
+    if config.digits**config.length <= _MOST_INPUTS:
+        return np.array(list(product(range(config.digits), repeat=config.length)))
+    return np.random.default_rng(0).integers(config.digits, size=(_MOST_INPUTS, config.length))
+
+
+def reproduce(
+    out: Annotated[Path, typer.Option(help="A folder for the bundle and the table.")],
+    seed: int = 0,
+    preset: str | None = None,
+    length: int | None = None,
+    digits: int | None = None,
+    steps: int | None = None,
+    engine: options.Engine = "auto",
+) -> None:
+    """Train the sorter, and score it apart on the inputs that training could see and on those held out."""
+    import torch
+
+    from reference.models.sorter.training import held_out
+
+    bundle = trained_bundle("sorter", out, seed=seed, preset=preset, length=length, digits=digits, steps=steps)
+    sorter = options.announced(open_model(Sorter, bundle, engine))
+    given = inputs(sorter.config)
+    right, held = (sorter.sort_digits(given) == np.sort(given)).all(1), held_out(torch.tensor(given)).numpy()
+    rows = [(name, part.sum(), right[part].sum()) for name, part in (("seen", ~held), ("held out", held))]
+    print(table := markdown([("Inputs", "Count", "Sorted correctly"), *rows]))
+    replace_file(out / "results.md", f"{table}\n".encode())
+
+
+def speed(bundle: Path = default_path("sorter"), engine: options.Engine = "auto", seconds: Seconds = 2.0) -> None:
+    """Time the sorter beside an eager loop with no cache, as minGPT generates."""
+    import torch
+
+    from reference import load_model
+
+    sorter = options.announced(open_model(Sorter, bundle, engine))
+    model, given = load_model(Bundle(bundle)).to(sorter.device), inputs(sorter.config)
+
+    @torch.inference_mode()
+    def eager(digits: np.ndarray) -> np.ndarray:
+        tokens = torch.tensor(digits, device=sorter.device) + FIRST_DIGIT
+        for _ in range(digits.shape[1]):
+            tokens = torch.cat([tokens, model(tokens, None, tokens)[:, -1:].argmax(2)], 1)
+        return tokens[:, digits.shape[1] :].cpu().numpy() - FIRST_DIGIT
+
+    rows: list[tuple[object, ...]] = [("Batch", f"{sorter.engine}, ms", "Eager, ms", "Times faster")]
+    for batch in 1, 64, 729, 7290:
+        drawn = given[np.random.default_rng(0).integers(len(given), size=(max(1, 729 // batch), batch))]
+        calls = {sort: partial(lambda f, x: f(next(x)), sort, cycle(drawn)) for sort in (sorter.sort_digits, eager)}
+        ours, theirs = (1e3 * np.mean(times) for times in race(calls, seconds).values())
+        rows.append((f"{batch:,}", f"{ours:,.2f}", f"{theirs:,.2f}", f"{theirs / ours:.1f}"))
+    print(markdown(rows))

@@ -1,0 +1,80 @@
+"""The translator beside its peers, from strings to strings."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import cycle, islice, product
+from pathlib import Path
+
+import numpy as np
+
+from bench.race import markdown, race
+from bench.systems import Case, Spec, open_system
+from bench.trained import open_model
+from runtime import console, options
+from runtime.architecture import PAD, Precision
+from runtime.bundle import Bundle
+from runtime.corpus import MAX_CORPUS_BYTES, limited, read_lines
+from runtime.errors import InputError
+from runtime.models.translator.translator import DEFAULT_SEARCH, Translator
+
+Translate = Callable[[list[str]], object]
+
+_BATCHES = (1, 32, 1000)
+
+
+class CTranslate2Translator:
+    """The same weights and tokenizer. It tries each way of dividing the cores, and stops at the end mark."""
+
+    def __init__(self, bundle: Path, ours: Translator) -> None:
+        self._peer = open_system(bundle, Spec("ctranslate2", ours.precision))
+        self._ours, self._tokenizer = ours, Bundle(bundle).tokenizer()
+
+    def ways(self, beam: int, batch: int) -> Sequence[Translate]:
+        search = {"min_decoding_length": 0, "length_penalty": DEFAULT_SEARCH.length_penalty}
+        ways = self._peer.ways(Case(beam=beam), batch, self._ours.config.steps)
+        return [partial(self._translate, partial(way, **search)) for way in ways]
+
+    def _translate(self, way: Callable, texts: list[str]) -> list[str]:
+        tokens, index = self._ours.tokenize(texts)
+        found = [result.hypotheses[0] for result in way(self._peer.prepare(tokens))]  # type: ignore[attr-defined]
+        ids = np.array([int(token) for own in found for token in own], np.int32)
+        return self._tokenizer.decode(ids, np.bincount(index, list(map(len, found))).astype(int))
+
+
+class CompiledTranslator:
+    """It is charged for no tokenizing, no host copy, and only the mean sentence's steps."""
+
+    def __init__(self, bundle: Path, ours: Translator, lines: list[str]) -> None:
+        self._peer, self._tokens = open_system(bundle, Spec("compiled")), ours.tokenize(lines[:1000])[0]
+        self._steps = round(float((ours.tokenize(ours.translate(lines[:1000]))[0] != PAD).sum(1).mean())) - 1
+
+    def ways(self, beam: int, batch: int) -> Sequence[Translate]:
+        tokens = self._tokens[np.arange(batch) % len(self._tokens)]
+        ways = self._peer.ways(Case("none", beam=beam), batch, self._steps)
+        return [partial(lambda way, _: way(tokens), way) for way in ways]
+
+
+def _on_batches(translate: Translate, lines: list[str], batch: int) -> Callable[[], object]:
+    texts: Iterator[str] = cycle(lines)
+    return lambda: translate(list(islice(texts, batch)))
+
+
+def speed_table(bundle: Path, data: Path, engine: str, precision: Precision | None, seconds: float) -> str:
+    if not (lines := [line for line in limited(read_lines(data), data, MAX_CORPUS_BYTES) if line.strip()]):
+        raise InputError(f"{data} holds no text.")
+    ours = options.announced(open_model(Translator, bundle, engine, precision))
+    on_cpu = ours.device == "cpu"
+    peer = CTranslate2Translator(bundle, ours) if on_cpu else CompiledTranslator(bundle, ours, lines)
+    names = f"{ours.engine} {ours.precision}", "CTranslate2" if on_cpu else "compiled PyTorch"
+    rows: list[tuple[object, ...]] = [("Beam", "Batch", *(f"{name}, texts/s" for name in names), "Times faster")]
+    for beam, batch in product((1, DEFAULT_SEARCH.beam), _BATCHES):
+        console.note(f"Timing beam {beam}, batch {batch:,}.")
+        ways = [partial(ours.translate, beam=beam), *peer.ways(beam, batch)]
+        times = race({way: _on_batches(way, lines, batch) for way in ways}, seconds)
+        own, *others = (batch / np.mean(each) for each in times.values())
+        rows.append((beam, f"{batch:,}", f"{own:,.0f}", f"{max(others):,.0f}", f"{own / max(others):.2f}"))
+    if not on_cpu:
+        return markdown(rows)
+    sample = lines[:1000]
+    same = np.equal(ours.translate(sample, beam=1), np.array(peer.ways(1, len(sample))[0](sample)))
+    return f"{markdown(rows)}\n\nGreedy translations that equal CTranslate2's: {same.sum():,} of {len(same):,}."

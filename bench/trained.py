@@ -1,0 +1,40 @@
+"""A model for a table to be measured on: trained, exported and opened."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from runtime import console
+from runtime.architecture import Precision
+from runtime.bundle import read_manifest
+from runtime.model import Model
+
+Loaded = TypeVar("Loaded", bound=Model[Any])
+
+
+def trained_bundle(model: str, out: Path, precisions: Sequence[Precision] = ("fp32",), **settings: Any) -> Path:
+    """`out/bundle`. A run that was cut short goes on, and one that has finished is not repeated."""
+    from export.build import export_bundle
+    from reference import train
+    from reference.storage import bundle_source
+
+    bundle = out / "bundle"
+    train(model, bundle, resume=True, **{name: value for name, value in settings.items() if value is not None})
+    if set(precisions) - set(read_manifest(bundle).graphs):
+        export_bundle(bundle_source(bundle), bundle, precisions, report=console.note)
+    return bundle
+
+
+def best_device() -> str:
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def open_model(kind: type[Loaded], bundle: Path, engine: str, precision: Precision | None = None) -> Loaded:
+    """`kind.load`, with `torch` among the engines."""
+    if engine != "torch":
+        return kind.load(bundle, engine, precision=precision)
+    from reference import TorchEngine
+
+    return kind.load(bundle, TorchEngine.load(bundle, precision or "fp32", best_device()))
