@@ -20,8 +20,6 @@ from runtime.engines.base import PRUNED, portable
 from runtime.engines.onnx import OnnxEngine
 from runtime.errors import InputError
 
-MAX_PARAMETERS = 400_000_000  # a graph is one file, of at most 2 GiB
-
 
 def checked_graphs(model: Network, precision: Precision) -> tuple[dict[str, bytes], float]:
     """Each stage's graph, and their largest error against PyTorch."""
@@ -60,8 +58,7 @@ def export_bundle(
         fit_guess: Whether to try a guess head.
         report: Gets a line for each step.
     """
-    if sum(parameter.numel() for parameter in source.model.parameters()) > MAX_PARAMETERS:
-        raise InputError(f"The model is over the limit of {MAX_PARAMETERS:,} parameters.")
+    source.model.require_size()
     if refused := [precision for precision in precisions if precision not in source.model.precisions]:
         allowed = " or ".join(source.model.precisions)
         raise InputError(f"The {source.model.config.model} model is exported in {allowed}, not in {refused[0]}.")

@@ -13,6 +13,9 @@ from reference.stages import Stage
 from runtime import golden
 from runtime.architecture import Precision, Shortcuts
 from runtime.engines.base import StageEngine
+from runtime.errors import InputError
+
+MAX_PARAMETERS = 400_000_000  # a graph is one file, of at most 2 GiB
 
 
 @contextmanager
@@ -28,6 +31,17 @@ class Network(nn.Module):
 
     config: Any
     precisions: ClassVar[tuple[Precision, ...]] = ("fp32", "fp16")
+
+    @classmethod
+    def within_limit(cls, *arguments: Any) -> Self:
+        """A new network, which is refused before it takes any memory if it is too large to export."""
+        with torch.device("meta"):
+            cls(*arguments).require_size()
+        return cls(*arguments)
+
+    def require_size(self) -> None:
+        if sum(parameter.numel() for parameter in self.parameters()) > MAX_PARAMETERS:
+            raise InputError(f"The model is over the limit of {MAX_PARAMETERS:,} parameters.")
 
     def stages(self) -> dict[str, Stage]:
         """Each stage. Its real inputs and outputs are fp32 in every precision, but for its `inner` ones."""

@@ -101,35 +101,51 @@ def odd(odd_files, tmp_path_factory):
     return made_once(tmp_path_factory, "odd", export)
 
 
-@cache
+def trained_once(tmp_path_factory, model, precisions=("fp32", "fp16"), **settings):
+    """A model trained and exported as `reproduce` does it."""
+    from bench.trained import trained_bundle
+
+    def make(path):
+        trained_bundle(model, path, precisions, quiet=True, **settings)
+
+    return made_once(tmp_path_factory, f"trained {model}", make) / "bundle"
+
+
 def open_link(bundle, engine):
-    """A link on an engine, `onnx-PRECISION`, `driver-BACKEND`, or `fused-frame` or `-tiled` for one tier."""
+    from runtime import Link
+
+    return open_model(Link, bundle, engine)
+
+
+@cache
+def open_model(kind, bundle, engine):
+    """A model on an engine, `onnx-PRECISION`, `driver-BACKEND`, or `fused-frame` or `-tiled` for one tier."""
     from reference import TorchEngine
-    from runtime import EngineUnavailableError, Link
+    from runtime import EngineUnavailableError
     from runtime.bundle import Bundle
 
     if engine in ("trt", "onnx-cuda"):
         try:
-            return Link.load(bundle, engine)
+            return kind.load(bundle, engine)
         except EngineUnavailableError as reason:
             if not re.search("not installed|no NVIDIA|does not support", str(reason)):
                 raise
             pytest.skip(str(reason))
     name, _, variant = engine.partition("-")
     if name == "torch":
-        return Link.load(bundle, TorchEngine.load(bundle))
+        return kind.load(bundle, TorchEngine.load(bundle))
     if name == "onnx":
-        return Link.load(bundle, name, precision=variant)
+        return kind.load(bundle, name, precision=variant)
     if name == "driver":
         from tests.torch_backend import driver_chain
 
-        return Link(Bundle(bundle), driver_chain(bundle, variant))
+        return kind(Bundle(bundle), driver_chain(bundle, variant))
     pytest.importorskip("triton")
     from runtime.fused.chain import FusedChain
     from runtime.fused.settings import Launch, Settings
 
     chosen = Settings(frame_jobs=0, busy_rows=64, few_rows=Launch(64, 4, 3)) if variant == "tiled" else Settings()
-    return Link(Bundle(bundle), FusedChain(Bundle(bundle), settings=chosen))
+    return kind(Bundle(bundle), FusedChain(Bundle(bundle), settings=chosen))
 
 
 @cache

@@ -26,7 +26,7 @@ def test_every_kernel_compiles_and_fits(capability, width):
     result = command("-m", "tests.compile_kernels", capability, width, cwd=ROOT)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
-    assert {row["kernel"] for row in report} == KERNELS | ({"transmit", "decode"} if width == 128 else set())
+    assert {row["kernel"] for row in report} == KERNELS | ({"transmit", "decode"} if width == 128 else {"remember"})
 
 
 def random_bundle(path, width, heads, **sizes):

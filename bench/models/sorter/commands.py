@@ -49,7 +49,12 @@ def reproduce(
     replace_file(out / "results.md", f"{table}\n".encode())
 
 
-def speed(bundle: Path = default_path("sorter"), engine: options.Engine = "auto", seconds: Seconds = 2.0) -> None:
+def speed(
+    bundle: Path = default_path("sorter"),
+    engine: options.Engine = "auto",
+    seconds: Seconds = 2.0,
+    batch: Annotated[list[int] | None, typer.Option(min=1, max=1 << 16, help="By default 1, 64, 729 and 7290.")] = None,
+) -> None:
     """Time the sorter beside an eager loop with no cache, as minGPT generates."""
     import torch
 
@@ -66,9 +71,9 @@ def speed(bundle: Path = default_path("sorter"), engine: options.Engine = "auto"
         return tokens[:, digits.shape[1] :].cpu().numpy() - FIRST_DIGIT
 
     rows: list[tuple[object, ...]] = [("Batch", f"{sorter.engine}, ms", "Eager, ms", "Times faster")]
-    for batch in 1, 64, 729, 7290:
-        drawn = given[np.random.default_rng(0).integers(len(given), size=(max(1, 729 // batch), batch))]
+    for size in batch or (1, 64, 729, 7290):
+        drawn = given[np.random.default_rng(0).integers(len(given), size=(max(1, 729 // size), size))]
         calls = {sort: partial(lambda f, x: f(next(x)), sort, cycle(drawn)) for sort in (sorter.sort_digits, eager)}
         ours, theirs = (1e3 * np.mean(times) for times in race(calls, seconds).values())
-        rows.append((f"{batch:,}", f"{ours:,.2f}", f"{theirs:,.2f}", f"{theirs / ours:.1f}"))
+        rows.append((f"{size:,}", f"{ours:,.2f}", f"{theirs:,.2f}", f"{theirs / ours:.1f}"))
     print(markdown(rows))

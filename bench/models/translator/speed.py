@@ -69,7 +69,7 @@ def speed_table(bundle: Path, data: Path, engine: str, precision: Precision | No
     rows: list[tuple[object, ...]] = [("Beam", "Batch", *(f"{name}, texts/s" for name in names), "Times faster")]
     for beam, batch in product((1, DEFAULT_SEARCH.beam), _BATCHES):
         console.note(f"Timing beam {beam}, batch {batch:,}.")
-        ways = [partial(ours.translate, beam=beam), *peer.ways(beam, batch)]
+        ways: list[Translate] = [partial(ours.translate, beam=beam), *peer.ways(beam, batch)]
         times = race({way: _on_batches(way, lines, batch) for way in ways}, seconds)
         own, *others = (batch / np.mean(each) for each in times.values())
         rows.append((beam, f"{batch:,}", f"{own:,.0f}", f"{max(others):,.0f}", f"{own / max(others):.2f}"))

@@ -18,7 +18,7 @@ def prepare(settings: Settings, run: Run) -> tuple[Transmission, Vocabulary]:
     known = Vocabulary(start.tokenizer, start.definition, config.vocabulary) if start and start.tokenizer else None
     path = settings.data or sample_folder()
     corpus = read_corpus(path, settings.tokenizer, settings.vocabulary, config.max_tokens, run.seed, known, run.note)
-    model = DeepSC(config.model_copy(update={"vocabulary": corpus.vocabulary.size}), settings.dropout)
+    model = DeepSC.within_limit(config.model_copy(update={"vocabulary": corpus.vocabulary.size}), settings.dropout)
     if start:
         start.model.guess = None
         model.load_state_dict(start.model.state_dict())

@@ -87,7 +87,9 @@ def train(settings: Settings, run: Run) -> Source:
         norm_epsilon=1e-5,
     )
     words, tokens = FIRST_DIGIT + settings.digits, 2 * settings.length
-    model = SorterNetwork(Config(vocabulary=words, layer=layer, decoder_layers=settings.layers, max_tokens=tokens))
+    model = SorterNetwork.within_limit(
+        Config(vocabulary=words, layer=layer, decoder_layers=settings.layers, max_tokens=tokens)
+    )
     schedule = Schedule(settings.steps, settings.learning_rate, decay=settings.decay, betas=(0.9, 0.95))
     schedule = schedule._replace(warmup=settings.steps // 20, weight_decay=0.1, clip=1.0, validations=5)
     run.fit("sorter", Sorting(model, settings), schedule)

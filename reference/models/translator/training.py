@@ -126,6 +126,6 @@ def train(settings: Settings, run: Run) -> Source:
             f"{files[0][0]} has too few usable pairs. Training needs two different ones, with a word and at most "
             f"{config.max_tokens} tokens on each side."
         )
-    model = TranslatorNetwork(config, settings.dropout)
+    model = TranslatorNetwork.within_limit(config, settings.dropout)
     run.fit("translator", Translation(model, training, validation, settings), settings.schedule())
     return new_source(model, "bpe", definition, f"trained, {settings.source} to {settings.target}")
