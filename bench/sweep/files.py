@@ -1,6 +1,7 @@
 """A sweep's results as text: the CSV file, the examples and the printed table."""
 
 import csv
+import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from bench.sweep.metric import Metric
 from bench.sweep.results import Result
 from bench.sweep.study import Row
 from runtime.console import printable
+from runtime.files import replace_file
 
 RESULTS = "results.csv"
 EXAMPLES = "examples.txt"
@@ -23,8 +25,9 @@ def _field(value: object) -> object:
 
 
 def write_rows(rows: Sequence[Row], folder: Path) -> None:
-    with (folder / RESULTS).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows([rows[0], *(map(_field, row.values()) for row in rows)])
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([rows[0], *(map(_field, row.values()) for row in rows)])
+    replace_file(folder / RESULTS, text.getvalue().encode(errors="backslashreplace"))
 
 
 def write_examples(results: Sequence[Result], caption: str, folder: Path) -> None:
@@ -35,7 +38,7 @@ def write_examples(results: Sequence[Result], caption: str, folder: Path) -> Non
         for sent, received in examples:
             lines += [f"sent:     {sent}", f"received: {received}"]
     if any(result.examples for result in results):
-        (folder / EXAMPLES).write_text("\n".join(map(printable, lines)) + "\n", "utf-8", "backslashreplace")
+        replace_file(folder / EXAMPLES, "\n".join(map(printable, [*lines, ""])).encode(errors="backslashreplace"))
 
 
 def format_table(rows: Sequence[Row], metrics: Sequence[Metric]) -> str:

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from bench.sweep.runners import Task
 from bench.sweep.tally import Tally
 from runtime.errors import InputError
+from runtime.files import replace_file
 
 SETTINGS = "settings.json"
 JOURNAL = "journal.jsonl"
@@ -45,9 +46,7 @@ class Journal:
             return
         if self._earlier is None:
             text = json.dumps({"format": _FORMAT, **record}, indent=2, ensure_ascii=False, allow_nan=False)
-            draft = self._folder / f".{SETTINGS}.draft"
-            draft.write_text(text + "\n", "utf-8", "backslashreplace")
-            draft.replace(self._folder / SETTINGS)
+            replace_file(self._folder / SETTINGS, f"{text}\n".encode(errors="backslashreplace"))
         else:
             self._require_same("engines", record["engines"])
         with (self._folder / JOURNAL).open("a+b") as file:

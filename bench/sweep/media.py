@@ -24,15 +24,20 @@ class Medium:
     name: str
     function: Callable[..., Any] | None = None
 
+    @property
+    def seeded(self) -> bool:
+        """Whether each task gets a channel of its own, whose draws follow from a seed."""
+        return self.function is None or {"snr_db", "seed"} <= inspect.signature(self.function).parameters.keys()
+
     def custom(self, snr_db: float, seed: int, first_frame: int) -> AnyChannel:
         assert self.function is not None
         parameters = inspect.signature(self.function).parameters
         if "snr_db" not in parameters:
             return Cascade(self.function, AWGN(snr_db, seed, first_frame=first_frame))
-        if "first_frame" in parameters:
+        if self.seeded and "first_frame" in parameters:
             return Cascade(self.function(snr_db=snr_db, seed=seed, first_frame=first_frame))
         fresh = int(np.random.SeedSequence([seed, first_frame]).generate_state(1)[0])
-        return Cascade(self.function(snr_db=snr_db, **({"seed": fresh} if "seed" in parameters else {})))
+        return Cascade(self.function(snr_db=snr_db, **({"seed": fresh} if self.seeded else {})))
 
     def identity(self) -> str:
         """What tells a resumed sweep that this is the same channel. It cannot see a change in a global variable."""

@@ -8,6 +8,7 @@ from bench.machine import describe_machine
 from bench.sweep.grid import Cell, System
 from bench.sweep.study import Study
 from bench.sweep.tally import Tally
+from bench.sweep.turns import Turn, taking, turns
 
 
 class Task(NamedTuple):
@@ -41,21 +42,20 @@ class LocalRunner:
 
     def __init__(self, study: Study, cells: Sequence[Cell]) -> None:
         self._study, self._cells = study, cells
-        # The caller's own channel may have state, such as a generator, so it is called in order from one thread.
-        self._in_order = any(medium.function for medium in study.settings.channels)
-        if self._in_order:
-            study.threads = None
 
     def load(self) -> Loaded:
         return load_systems(self._study, self._cells)
 
     def run(self, tasks: Sequence[Task], keep: Callable[[Task, Tally], None]) -> None:
-        def measure(task: Task) -> None:
-            keep(task, self._study.measure(self._cells[task.cell], task.part))
+        def measure(task: Task, turn: Turn | None) -> None:
+            with taking(turn):
+                keep(task, self._study.measure(self._cells[task.cell], task.part))
 
-        lanes = 1 if self._in_order else self._study.lanes
+        unseeded, order = {medium.name for medium in self._study.settings.channels if not medium.seeded}, turns()
+        places = [next(order) if self._cells[task.cell].channel in unseeded else None for task in tasks]
+        lanes = self._study.lanes
         pool = ThreadPoolExecutor(lanes)
         try:
-            list(pool.map(measure, tasks) if lanes > 1 else map(measure, tasks))
+            list(pool.map(measure, tasks, places) if lanes > 1 else map(measure, tasks, places))
         finally:
             pool.shutdown(cancel_futures=True)  # tasks under way are finished and kept

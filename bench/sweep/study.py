@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,9 +10,11 @@ from bench.sweep.grid import Cell, System
 from bench.sweep.metric import Metric
 from bench.sweep.settings import Settings
 from bench.sweep.tally import Tally
+from bench.sweep.turns import in_turn
 from runtime.bundle import read_manifest
 from runtime.channels import CHANNELS, AnyChannel
 from runtime.errors import InputError
+from runtime.models import parts
 
 Row = dict[str, Any]
 
@@ -35,7 +36,7 @@ class Study(ABC):
         identity: Facts about the data, as JSON values. A sweep resumes only if they are the same.
         caption: Conditions that the reader of a result must know.
         lanes: How many calls of `measure` are worth running at once; known after `load`.
-        threads: The cores that one engine call may use; `None` for all.
+        threads: The cores for one engine call. With more, rounding would depend on the machine.
     """
 
     options: ClassVar[frozenset[str]] = frozenset()
@@ -48,7 +49,7 @@ class Study(ABC):
     caption = ""
     snr_label = "Es/N0 (dB)"
     lanes = 1
-    threads: int | None = 1
+    threads = 1
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.bundles = settings, list(settings.bundles)
@@ -90,7 +91,8 @@ class Study(ABC):
         medium, first_frame = self._media[cell.channel], repeat * _REPEAT_STRIDE + first_frame
         if medium.function is None:
             return self.named_channel(medium.name, cell.snr_db, first_frame)
-        return medium.custom(cell.snr_db, self.settings.seed, first_frame)
+        channel = medium.custom(cell.snr_db, self.settings.seed, first_frame)
+        return channel if medium.seeded else in_turn(channel, last=repeat == self.settings.repeats - 1)
 
 
 def _require(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
@@ -109,8 +111,7 @@ def find_study(bundles: Sequence[Path]) -> type[Study]:
     models = sorted({read_manifest(path).architecture.model for path in bundles})
     if len(models) > 1:
         raise InputError(f"A sweep takes bundles of one model, not of {' and '.join(models)}.")
-    package = f"bench.models.{models[0]}"
-    if not (find_spec(package) and find_spec(f"{package}.sweep")):
-        raise InputError(f"The {models[0]} model has no channel, so there is nothing to sweep.")
-    study: type[Study] = import_module(f"{package}.sweep").STUDY
-    return study
+    studies: dict[str, type[Study]] = {model: module.STUDY for model, module in parts("bench", "sweep")}
+    if models[0] not in studies:
+        raise InputError(f"The {models[0]} model has no sweep. These have one: {', '.join(studies)}.")
+    return studies[models[0]]

@@ -1,0 +1,109 @@
+"""A sweep's sentences, as one bundle's tokenizer carries them."""
+
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from runtime import framing
+from runtime.architecture import END, PAD, START, DeepSCConfig
+from runtime.arrays import resized
+from runtime.bundle import TOKENIZER, Bundle
+from runtime.corpus import MAX_CORPUS_BYTES, read_lines, read_pickled_ids
+from runtime.errors import InputError, LossyTextWarning
+from runtime.tokenizer import WordTokenizer
+
+_CHUNK_TEXTS = 4096
+
+
+class Corpus(NamedTuple):
+    """
+    Attributes:
+        tokens: int32 `[frames, max_tokens]`. A word that the model lacks has an id past its vocabulary here,
+            so that it is scored as itself and not as <UNK>.
+        starts: `[texts + 1]`, the first frame of each text.
+        words: For a vocabulary of words, the ids of those and of the words that it lacks.
+    """
+
+    tokens: np.ndarray
+    starts: np.ndarray
+    words: dict[str, int] | None
+
+
+def _chunks(path: Path, most: int | None) -> Iterator[list[str]]:
+    lines, size = islice((line for line in read_lines(path) if line.strip()), most), 0
+    while chunk := list(islice(lines, _CHUNK_TEXTS)):
+        if (size := size + sum(map(len, chunk))) > MAX_CORPUS_BYTES:
+            raise _too_large(path)
+        yield chunk
+
+
+def _too_large(path: Path) -> InputError:
+    return InputError(f"{path} is over the limit of {MAX_CORPUS_BYTES >> 20} MiB. Use a part of it.")
+
+
+class _Reader:
+    """Gathers the corpus for one bundle."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.config, self._tokenizer = bundle.config(DeepSCConfig), bundle.tokenizer()
+        self.words: dict[str, int] | None = None
+        if bundle.manifest.tokenizer == "words":
+            self.words = json.loads(bundle.file(TOKENIZER).read_bytes())["token_to_idx"]
+        self._next_id, self._name = self.config.vocabulary, bundle.path.name
+        self._tokens: list[np.ndarray] = []
+        self._frames: list[np.ndarray] = []
+
+    def add_texts(self, texts: list[str]) -> None:
+        if isinstance(self._tokenizer, WordTokenizer) and (unknown := self._tokenizer.unknown_words(texts)):
+            assert self.words is not None
+            self.words |= {word: self._next_id + i for i, word in enumerate(unknown)}
+            self._tokenizer, self._next_id = WordTokenizer(self.words), self._next_id + len(unknown)
+        with warnings.catch_warnings(action="ignore", category=LossyTextWarning):  # `finish` says it once
+            self.add_ids(*self._tokenizer.encode(texts))
+
+    def add_ids(self, ids: np.ndarray, counts: np.ndarray) -> None:
+        tokens, text_index = framing.split(ids, counts, self.config.max_tokens)
+        self._tokens.append(resized(tokens, self.config.max_tokens))
+        self._frames.append(np.bincount(text_index))
+
+    def finish(self, path: Path, from_text: bool) -> Corpus:
+        blank = [PAD, START, END, (self.words or {}).get("", PAD)]
+        if all(np.isin(tokens, blank).all() for tokens in self._tokens):
+            raise InputError(f"{path} holds no text" + (f" that {self._name} can carry." if self._tokens else "."))
+        tokens = np.concatenate(self._tokens)
+        if from_text and self.words is not None:
+            lacking = np.count_nonzero(tokens >= self.config.vocabulary)
+            warnings.warn(
+                f"{self._name} is scored in lower case, without accents, digits or most punctuation. "
+                f"Words that it lacks are sent as <UNK> and count as errors: {lacking:,} here.",
+                LossyTextWarning,
+                stacklevel=2,
+            )
+        return Corpus(tokens, np.concatenate([[0], *self._frames]).cumsum(), self.words)
+
+
+def read_corpora(path: Path, bundles: Sequence[Bundle], most: int | None = None) -> list[Corpus]:
+    """The first `most` texts of a text file or a `.pkl` file, for each bundle. Blank lines are left out."""
+    readers = [_Reader(bundle) for bundle in bundles]
+    if from_text := path.suffix.lower() not in (".pkl", ".pickle"):
+        for chunk in _chunks(path, most):
+            for reader in readers:
+                reader.add_texts(chunk)
+    else:
+        if path.stat().st_size > MAX_CORPUS_BYTES:
+            raise _too_large(path)
+        if any(reader.words is None or reader.words != readers[0].words for reader in readers):
+            raise InputError(
+                f"{path} holds the ids of one vocab.json, so every bundle must have been exported with that file. "
+                "Give other bundles a text file."
+            )
+        ids, counts = read_pickled_ids(path, readers[0].config.vocabulary)
+        counts = counts[counts > 0][:most]
+        for reader in readers if len(counts) else []:
+            reader.add_ids(ids[: counts.sum()], counts)
+    return [reader.finish(path, from_text) for reader in readers]

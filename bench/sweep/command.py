@@ -1,0 +1,83 @@
+"""`python -m bench sweep`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+from bench.sweep.ranges import parse_numbers
+from bench.sweep.run import run_sweep
+from bench.sweep.settings import Settings
+from bench.workload import default_bundle
+from runtime import console
+from runtime.channels import Equalizer, Fading
+from runtime.options import LengthPenalty
+
+Many = list[str] | None
+
+
+def _items(given: Many) -> list[str]:
+    return [item.strip().lower() for text in given or [] for item in text.split(",")]
+
+
+def sweep(
+    out: Annotated[Path, Option(help="The folder for the results. A sweep that was begun there is resumed.")],
+    bundle: Annotated[list[Path] | None, Option(help="By default bundles/deepsc, exported if missing.")] = None,
+    data: Annotated[Path | None, Option(help="A text file or a test_data.pkl; by default 200 sentences.")] = None,
+    channel: Annotated[Many, Option(help="awgn (the default), rayleigh, rician or none.")] = None,
+    snr: Annotated[Many, Option(help="Es/N0 in dB: 6, or 0,3,inf, or START:STOP:STEP; by default 0:18:3.")] = None,
+    beam: Annotated[Many, Option(help="Beam widths; by default 1, which is greedy.")] = None,
+    bits: Annotated[Many, Option(help="Quantise the sent I and Q to 2 to 12 bits, or none.")] = None,
+    baseline: Annotated[Many, Option(help="ldpc or turbo for DeepSC (the sionna extra), or none.")] = None,
+    repeats: Annotated[int, Option(help="Draws of noise for each sentence.")] = 1,
+    samples: Annotated[int | None, Option(help="How many sentences or messages to send.")] = None,
+    seed: Annotated[int, Option(help="For the noise and the fading.")] = 0,
+    equalizer: Annotated[Equalizer, Option(help="Zero-forcing or MMSE.")] = "zf",
+    fading: Annotated[Fading, Option(help="One gain for each frame or for each symbol.")] = "frame",
+    length_penalty: LengthPenalty = 0.0,
+    similarity: Annotated[str | None, Option(help="bert, sbert, or a Hugging Face model's name or folder.")] = None,
+    huffman_data: Annotated[
+        Path | None, Option(help="Texts to fit the baselines' Huffman code on; by default --data itself.")
+    ] = None,
+    protocol: Annotated[
+        Literal["standard", "public"], Option(help="public: the public DeepSC code's conventions.")
+    ] = "standard",
+    engine: Annotated[str, Option(help="auto, fused, trt, onnx-cuda, onnx or torch.")] = "auto",
+    precision: Annotated[Many, Option(help="fp32, fp16 or int8; by default the engine's own.")] = None,
+    scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler (the cluster extra).")] = None,
+    plots: Annotated[bool, Option(help="Write a PNG and a PDF file for each metric.")] = True,
+) -> None:
+    """Measure quality against SNR. Bundles, channels, SNRs, beams, bits, baselines and precisions may be repeated."""
+    axes = {
+        "channels": _items(channel),
+        "snr_db": parse_numbers("--snr", snr or []),
+        "beams": parse_numbers("--beam", beam or []),
+        "bits": [n for item in _items(bits) for n in ([None] if item == "none" else parse_numbers("--bits", [item]))],
+        "baselines": _items(baseline),
+        "precisions": _items(precision),
+    }
+    settings = Settings(
+        bundles=bundle or [Path()],
+        data=data,
+        repeats=repeats,
+        samples=samples,
+        seed=seed,
+        equalizer=equalizer,
+        fading=fading,
+        length_penalty=length_penalty,
+        similarity=similarity,
+        huffman_data=huffman_data,
+        protocol=protocol,
+        engine=engine,
+        **{name: values for name, values in axes.items() if values},
+    )
+    if not bundle:  # after the checks, since an export takes a while
+        settings = settings.model_copy(update={"bundles": (default_bundle(None),)})
+    try:
+        done = run_sweep(settings, out, scheduler=scheduler, plots=plots, progress=True)
+    except KeyboardInterrupt:
+        console.note("Interrupted. The same command resumes.")
+        raise typer.Exit(130) from None
+    print(done.table, console.printable(done.caption), sep="\n")
+    console.note(f"Measured in {done.seconds:.2f} s, after loading. The results are in {out}.")
