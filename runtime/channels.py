@@ -9,11 +9,11 @@ import math
 import secrets
 import threading
 from collections.abc import Callable
-from numbers import Integral, Real
-from typing import Literal, TypeAlias
+from numbers import Real
+from typing import Literal, TypeAlias, TypeGuard
 
 from runtime.arrays import Array, namespace
-from runtime.errors import InputError
+from runtime.errors import InputError, whole_number
 from runtime.frames import Frames, require_frames
 from runtime.noise import complex_normal
 
@@ -25,12 +25,6 @@ MIN_SNR_DB = -100.0
 MIN_GAIN_POWER = 1e-12  # keeps zero-forcing finite for a gain of exactly 0
 
 _counting = threading.Lock()
-
-
-def _whole(name: str, value: object, bits: int) -> int:
-    if not isinstance(value, Integral) or not 0 <= int(value) < 2**bits:
-        raise InputError(f"{name} must be a whole number from 0 to 2**{bits} - 1, not {value!r}.")
-    return int(value)
 
 
 class Channel:
@@ -59,10 +53,10 @@ class Channel:
         if fading not in ("frame", "symbol"):
             raise InputError(f"fading must be 'frame' or 'symbol', not {fading!r}.")
         self.snr_db = float(snr_db)
-        self.seed = secrets.randbits(32) if seed is None else _whole("seed", seed, 64)
+        self.seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 64)
         self.equalizer = equalizer
         self.fading = fading
-        self.next_frame = _whole("first_frame", first_frame, 62)
+        self.next_frame = whole_number("first_frame", first_frame, 62)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(snr_db={self.snr_db:g}, seed={self.seed})"
@@ -89,11 +83,12 @@ class Channel:
             gain = self.direct + self.scattered * complex_normal(self.seed, numbers, faded + 1)
         else:
             gain = xp.ones((len(frames), 1), dtype=xp.complex64, device=sent.device)
-        received, variance = self._equalize(gain * sent + noise, gain)
+        received, variance = self.equalize(gain * sent + noise, gain)
         by_symbol = self.scattered and self.fading == "symbol"
         return frames.with_symbols(xp.where(frames.mask, received, 0), variance if by_symbol else variance[:, 0])
 
-    def _equalize(self, received: Array, gain: Array) -> tuple[Array, Array]:
+    def equalize(self, received: Array, gain: Array) -> tuple[Array, Array]:
+        """The estimate of what was sent, and its error's variance."""
         xp = namespace(gain)
         power = xp.real(gain) ** 2 + xp.imag(gain) ** 2 + self.power_floor
         return received * (xp.conj(gain) / power), self.noise_variance / power
@@ -165,6 +160,11 @@ def carry(channel: AnyChannel, frames: Frames) -> Frames:
 
 
 CHANNELS: dict[str, type[Channel]] = {"awgn": AWGN, "rayleigh": Rayleigh, "rician": Rician}
+
+
+def is_built_in(channel: object) -> TypeGuard[Channel]:
+    """Whether `channel` is of a class that runs on any device and inside the fused kernels. A subclass is not."""
+    return type(channel) in CHANNELS.values()
 
 
 def named_channel(name: str, snr_db: float, seed: int | None = None, equalizer: Equalizer = "zf") -> Channel | None:

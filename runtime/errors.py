@@ -1,5 +1,6 @@
 """The errors that a user can mend. Each message names the cause and, where there is one, the remedy."""
 
+from numbers import Integral
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -32,6 +33,16 @@ class TrainingError(SemlinkError):
 
 class LossyTextWarning(UserWarning):
     """A vocabulary could not carry part of a text."""
+
+
+class RecordingWarning(UserWarning):
+    """Part of a recording is missing or was clipped."""
+
+
+def whole_number(name: str, value: object, bits: int) -> int:
+    if not isinstance(value, Integral) or not 0 <= int(value) < 2**bits:
+        raise InputError(f"{name} must be a whole number from 0 to 2**{bits} - 1, not {value!r}.")
+    return int(value)
 
 
 def explain(error: "ValidationError") -> str:

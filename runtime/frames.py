@@ -8,6 +8,8 @@ import numpy as np
 from runtime.arrays import Array, as_array, like, namespace
 from runtime.errors import InputError
 
+_LARGEST = 3e38
+
 
 @dataclass(frozen=True, eq=False)
 class Frames:
@@ -33,7 +35,7 @@ class Frames:
             raise InputError(f"symbols must have shape [frames, symbols], not {list(symbols.shape)}.")
         if not xp.isdtype(symbols.dtype, "complex floating"):
             raise InputError(f"symbols must be complex, not {symbols.dtype}.")
-        object.__setattr__(self, "symbols", xp.astype(symbols, xp.complex64, copy=False))
+        object.__setattr__(self, "symbols", symbols if symbols.dtype == xp.complex64 else _single(symbols))
         object.__setattr__(self, "lengths", self._per_frame("lengths", symbols.shape[1]))
         if self.text_index is not None:
             object.__setattr__(self, "text_index", self._per_frame("text_index", 2**31 - 1))
@@ -90,6 +92,15 @@ class Frames:
         if tuple(symbols.shape) != tuple(self.symbols.shape):
             raise InputError(f"symbols must have shape {list(self.symbols.shape)}, not {list(symbols.shape)}.")
         return replace(self, symbols=symbols, noise_variance=noise_variance)
+
+
+def _single(symbols: Array) -> Array:
+    """`symbols` as complex64. A finite one that is too large for that keeps its phase, and stays finite."""
+    xp = namespace(symbols)
+    if xp.finfo(symbols.dtype).bits > 32 and xp.any(huge := xp.isfinite(symbols) & (xp.abs(symbols) > _LARGEST)):
+        symbols = xp.asarray(symbols, copy=True)
+        symbols[huge] *= _LARGEST / xp.abs(symbols[huge])
+    return xp.astype(symbols, xp.complex64)
 
 
 def named_array(name: str, value: object) -> Array:

@@ -10,12 +10,12 @@ from runtime.architecture import PAD, DeepSCConfig
 from runtime.arrays import Array, as_array, from_pairs, like, namespace, to_numpy, to_pairs
 from runtime.bundle import Bundle
 from runtime.chain import Chain
-from runtime.channels import CHANNELS, AnyChannel
-from runtime.errors import InputError
+from runtime.channels import AnyChannel, carry, is_built_in, require_channel
 from runtime.frames import Frames
+from runtime.linkinput import in_vocabulary, sendable, token_lengths
 from runtime.model import SequenceModel
 from runtime.search import Search
-from runtime.texts import chunks
+from runtime.texts import chunks, encoded
 
 _CHUNK_FRAMES = 8192  # longer input goes through in pieces, which bounds the working memory
 _FEW_FRAMES = 32  # NumPy runs the channel on this many sooner than a GPU launches its kernels
@@ -30,15 +30,17 @@ class Link(SequenceModel[DeepSCConfig]):
         super().__init__(bundle, chain, passed_over)
         self._tokenizer = bundle.tokenizer()
 
+    def _limit_threads(self) -> None:
+        self._tokenizer.parallel = False
+
     def tokenize(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         """int32 `[frames, positions]` with both marks, and the text that each frame is part of."""
-        checked = [text for chunk in chunks(texts) for text in chunk]
-        return framing.split(*self._tokenizer.encode(checked), self.config.max_tokens)
+        return framing.split(*encoded(self._tokenizer, texts), self.config.max_tokens)
 
     def detokenize(self, tokens: Array, text_index: Array | None = None) -> list[str]:
         """The inverse of `tokenize`. With no `text_index`, each frame is one text."""
         index = None if text_index is None else to_numpy(as_array(text_index))
-        return self._tokenizer.decode(*framing.join(to_numpy(self._in_vocabulary(tokens)), index))
+        return self._tokenizer.decode(*framing.join(to_numpy(in_vocabulary(tokens, self.config)), index))
 
     def transmit(self, texts: Iterable[str]) -> Frames:
         """The frames for `texts`. Each has a mean energy of 1 a symbol."""
@@ -46,7 +48,7 @@ class Link(SequenceModel[DeepSCConfig]):
 
     def transmit_tokens(self, ids: Array) -> Frames:
         """The frames for integer `ids[frames, positions]`, with both marks and 0 as padding."""
-        return self._transmit(self._checked(ids), None)
+        return self._transmit(sendable(ids, self.config), None)
 
     def receive(self, frames: Frames, beam: int = 1, length_penalty: float = 0.0) -> list[str]:
         """The texts in `frames`, by greedy search or, for `beam` above 1, beam search."""
@@ -88,25 +90,23 @@ class Link(SequenceModel[DeepSCConfig]):
         self, ids: Array, channel: AnyChannel | None = None, beam: int = 1, length_penalty: float = 0.0
     ) -> Array:
         """`send` from tokens to tokens, shaped as for `transmit_tokens` and `receive_tokens`."""
-        return self._send(self._checked(ids), channel, Search(beam, length_penalty), None)
+        return self._send(sendable(ids, self.config), channel, Search(beam, length_penalty), None)
 
     def _send(self, tokens: Array, channel: AnyChannel | None, search: Search, text_index: Array | None) -> Array:
-        if not (channel is None or callable(channel)):
-            raise InputError(f"channel must be a channel, such as runtime.AWGN(snr_db=6), not {channel!r}.")
+        if channel is not None:
+            require_channel(channel)
         if len(tokens):
             self._check_route(len(tokens), search.beam)
             if (received := self._chain.send(tokens, channel, search)) is not None:
                 return received
         pieces, given = [], tokens
-        if len(tokens) > _FEW_FRAMES and (channel is None or type(channel) in CHANNELS.values()):
+        if len(tokens) > _FEW_FRAMES and (channel is None or is_built_in(channel)):
             tokens = self._chain.resident(tokens)  # so that the symbols need not leave a GPU
         for start in range(0, max(len(tokens), 1), _CHUNK_FRAMES):
             rows = slice(start, start + _CHUNK_FRAMES)
             frames = self._transmit(tokens[rows], None if text_index is None else text_index[rows])
-            noisy = frames if channel is None else channel(frames)
-            if not isinstance(noisy, Frames) or len(noisy) != len(frames):
-                raise InputError("channel must return as many Frames as it gets: use frames.with_symbols(y).")
-            pieces.append(self._receive(noisy, search))
+            received = self._receive(frames if channel is None else carry(channel, frames), search)
+            pieces.append(like(received, tokens))
         return like(namespace(pieces[0]).concat(pieces), given)
 
     def _transmit(self, tokens: Array, text_index: Array | None) -> Frames:
@@ -120,12 +120,8 @@ class Link(SequenceModel[DeepSCConfig]):
         return Frames(symbols, lengths * per_token, text_index)
 
     def _receive(self, frames: Frames, search: Search) -> Array:
-        if not isinstance(frames, Frames):
-            raise InputError(f"frames must be Frames(symbols, lengths), not {type(frames).__name__}.")
+        lengths = token_lengths(frames, self.config)
         xp, per_token, most = namespace(frames.symbols), self.config.symbols_per_token, self.config.max_tokens
-        lengths = frames.lengths // per_token
-        if xp.any((lengths * per_token != frames.lengths) | (lengths > most)):
-            raise InputError(f"lengths must be whole tokens of {per_token} symbols, {most * per_token} at most.")
         symbols = frames.finite_symbols()
         tokens = xp.zeros((len(frames), most), dtype=xp.int32, device=symbols.device)
         if xp.any(sent := lengths > 0):
@@ -134,28 +130,3 @@ class Link(SequenceModel[DeepSCConfig]):
             self._check_route(len(values), search.beam)
             tokens[sent] = self._chain.receive(values, lengths[sent], search)
         return tokens
-
-    def _in_vocabulary(self, ids: Array) -> Array:
-        try:
-            ids = as_array(ids)
-        except ValueError:
-            raise InputError("ids must have shape [frames, positions]. Pad shorter rows with 0.") from None
-        xp = namespace(ids)
-        if ids.ndim != 2:
-            raise InputError(f"ids must have shape [frames, positions], not {list(ids.shape)}.")
-        if ids.dtype != xp.int32 and not xp.isdtype(ids.dtype, "integral"):
-            raise InputError(f"ids must be integers, not {ids.dtype}.")
-        if xp.count_nonzero(outside := (ids < 0) | (ids >= self.config.vocabulary)):
-            raise InputError(f"ids holds {int(ids[outside][0])}; the vocabulary is 0 to {self.config.vocabulary - 1}.")
-        return ids if ids.dtype == xp.int32 else xp.astype(ids, xp.int32)
-
-    def _checked(self, ids: Array) -> Array:
-        ids, most = self._in_vocabulary(ids), self.config.max_tokens
-        xp, sent = namespace(ids), ids != PAD
-        if xp.count_nonzero(sent[:, 1:] > sent[:, :-1]):
-            raise InputError("ids has a 0 before a token. Padding belongs at the end of a frame.")
-        if ids.shape[1] <= most:
-            return ids
-        if xp.any(sent[:, most]):
-            raise InputError(f"ids has a frame of more than {most} tokens, marks included. Split it.")
-        return ids[:, :most]

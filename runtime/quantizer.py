@@ -20,7 +20,7 @@ class Quantizer:
     """
 
     def __init__(self, bits: int, full_scale: float | None = None) -> None:
-        if not isinstance(bits, Integral) or not MIN_BITS <= int(bits) <= MAX_BITS:
+        if not isinstance(bits, int | Integral) or not MIN_BITS <= int(bits) <= MAX_BITS:
             raise InputError(f"bits must be a whole number from {MIN_BITS} to {MAX_BITS}, not {bits!r}.")
         if full_scale is not None and not (isinstance(full_scale, float | Real) and 1e-9 <= float(full_scale) <= 1e9):
             raise InputError(f"full_scale must be a number from 1e-9 to 1e9, not {full_scale!r}.")

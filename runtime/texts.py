@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from runtime.errors import InputError
+from runtime.tokenizer import Tokenizer
 
 MAX_TEXT_CHARACTERS = 1_000_000
 _CHUNK_TEXTS = 8192
@@ -27,3 +30,9 @@ def chunks(texts: Iterable[str]) -> Iterator[list[str]]:
             chunk, characters = [], 0
     if chunk:
         yield chunk
+
+
+def encoded(tokenizer: Tokenizer, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    """What `tokenizer.encode` gives for checked texts."""
+    ids, counts = zip(*(list(map(tokenizer.encode, chunks(texts))) or [tokenizer.encode([])]), strict=True)
+    return np.concatenate(ids), np.concatenate(counts)

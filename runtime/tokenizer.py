@@ -80,7 +80,7 @@ def _without_accents(match: re.Match[str]) -> str:
     return "".join(c for c in unicodedata.normalize("NFD", match[0]) if unicodedata.category(c) != "Mn")
 
 
-def _pieces(texts: Sequence[str]) -> tuple[list[bytes], list[str]]:
+def pieces(texts: Sequence[str]) -> tuple[list[bytes], list[str]]:
     """The words of all texts, with `|` after each text, and what the rules dropped."""
     # One long string costs far less than a pass of each rule over each text.
     joined = "".join([text.replace("\n", " ") + "\n" for text in texts])
@@ -113,14 +113,14 @@ class WordTokenizer:
         self._shown = self._words != ""
 
     def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        words, dropped = _pieces(texts)
+        words, dropped = pieces(texts)
         ids = np.fromiter(map(self._ids.get, words, repeat(UNKNOWN)), np.int32, len(words))
         _warn(dropped, [words[i].decode() for i in np.flatnonzero(ids == UNKNOWN).tolist()])
         return ids[ids != self._BREAK], np.diff(np.flatnonzero(ids == self._BREAK), prepend=-1) - 1
 
     def unknown_words(self, texts: Sequence[str]) -> list[str]:
         """The distinct words of `texts` that would be sent as <UNK>, in order of appearance."""
-        return [word.decode() for word in dict.fromkeys(_pieces(texts)[0]) if word not in self._ids]
+        return [word.decode() for word in dict.fromkeys(pieces(texts)[0]) if word not in self._ids]
 
     def decode(self, ids: np.ndarray, counts: np.ndarray) -> list[str]:
         shown = self._shown[ids]

@@ -7,6 +7,7 @@ import pytest
 import safetensors.numpy
 
 import runtime.link
+import runtime.texts
 from reference.writer import Draft
 from runtime import AWGN, BundleError, EngineUnavailableError, Frames, InputError, Link, ParityError
 from runtime.bundle import GOLDEN, Bundle
@@ -38,6 +39,7 @@ def test_the_callers_own_channel_works(link):
 def test_chunks_change_no_result_and_are_read_as_needed(link, monkeypatch):
     expected = link.send(TEXTS * 3, AWGN(3, seed=1))
     monkeypatch.setattr(runtime.link, "_CHUNK_FRAMES", 2)
+    monkeypatch.setattr(runtime.texts, "_CHUNK_TEXTS", 2)
     texts = iter(TEXTS * 3)
     stream = link.stream(texts, AWGN(3, seed=1))
     assert [next(stream)] == expected[:1]
@@ -63,6 +65,7 @@ SYMBOLS = np.ones((2, 16), np.complex64)
         (lambda link: link.send([b"bytes"]), "text 1 is a bytes"),
         (lambda link: link.send(["a" * 1_000_001]), "limit"),
         (lambda link: link.send(["a"], 6), "channel must be"),
+        (lambda link: link.send(["a"], AWGN), "channel must be"),
         (lambda link: link.send(["a"], lambda frames: frames.symbols), "channel must return"),
         (lambda link: link.send_tokens([[1, 8192, 2]]), "8192"),
         (lambda link: link.send_tokens([[1, 2**32 + 5, 2]]), "4294967301"),
