@@ -1,48 +1,112 @@
 """DeepSC's commands."""
 
-import sys
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from runtime import console
+from runtime import console, recordings
 from runtime.architecture import Precision
 from runtime.bundle import default_path
-from runtime.channels import Equalizer, named_channel
-from runtime.corpus import read_lines
+from runtime.channels import AnyChannel, Cascade, Equalizer, named_channel
 from runtime.errors import InputError
+from runtime.frames import Frames
 from runtime.link import Link
+from runtime.options import Beam, Engine, LengthPenalty, TextFile, Texts, Threads, announced, text_batches
+from runtime.quantizer import Quantizer
+from runtime.recordings.layout import require_count
+from runtime.recordings.sigmf import Datatype
 from runtime.search import Search
+
+MAX_RECORDED_CHARACTERS = 64_000_000
+
+Bits = Annotated[int | None, typer.Option(help="Quantise the transmitted I and Q to 2 to 12 bits.")]
 
 app = console.application()
 
 
 @app.command()
 def send(
-    text: Annotated[list[str] | None, typer.Argument(help="With no text and no file, standard input.")] = None,
-    file: Annotated[Path | None, typer.Option(help="A UTF-8 file with one text a line.")] = None,
+    text: Texts = None,
+    file: TextFile = None,
     channel: Annotated[str, typer.Option(help="awgn, rayleigh, rician or none.")] = "awgn",
     snr: Annotated[float, typer.Option(help="Es/N0 in dB.")] = 12.0,
     equalizer: Annotated[Equalizer, typer.Option(help="Zero-forcing or MMSE.")] = "zf",
     seed: Annotated[int | None, typer.Option(help="By default one is drawn and reported.")] = None,
-    beam: Annotated[int, typer.Option(help="Beam width; 1 is greedy.")] = 1,
-    length_penalty: Annotated[float, typer.Option(help="Above 0, beams favour longer texts.")] = 0.0,
+    bits: Bits = None,
+    beam: Beam = 1,
+    length_penalty: LengthPenalty = 0.0,
     bundle: Path = default_path("deepsc"),
-    engine: Annotated[str, typer.Option(help="auto, fused, trt, onnx-cuda or onnx.")] = "auto",
+    engine: Engine = "auto",
     precision: Precision | None = None,
-    threads: Annotated[int | None, typer.Option(help="CPU cores to use; by default all.")] = None,
+    threads: Threads = None,
 ) -> None:
     """Send texts over a noisy channel, and print one received line for each."""
-    if text and file:
-        raise InputError("Give either texts or --file, not both.")
-    medium, search = named_channel(channel, snr, seed, equalizer), Search(beam, length_penalty)
+    batches, search = text_batches(text, file), Search(beam, length_penalty)
+    medium: AnyChannel | None = named_channel(channel, snr, seed, equalizer)
+    medium = medium if bits is None else Cascade(Quantizer(bits), medium)
     link = Link.load(bundle, engine, precision=precision, threads=threads)
-    console.note(f"Engine {link.engine} ({link.precision}), {medium or 'no channel'}, frame lengths known.")
-    for reason in link.passed_over:
-        console.note(reason)
-    lines = text or read_lines(None if file == Path("-") else file)
-    typed = not text and not file and sys.stdin.isatty()
-    for texts in ([line] for line in lines) if typed else [lines]:
+    announced(link, medium or "no channel", "frame lengths known")
+    for texts in batches:
         for received in link.stream(texts, medium, search.beam, search.length_penalty):
             print(console.printable(received))
+
+
+@app.command()
+def transmit(
+    out: Annotated[Path, typer.Option(help="A .npy, .npz or .mat file, or else the stem of a SigMF pair.")],
+    text: Texts = None,
+    file: TextFile = None,
+    datatype: Annotated[Datatype, typer.Option(help="SigMF's type of sample.")] = "cf32_le",
+    sample_rate: Annotated[float | None, typer.Option(help="Symbols a second, for SigMF's metadata.")] = None,
+    frequency: Annotated[float | None, typer.Option(help="The carrier in Hz, for SigMF's metadata.")] = None,
+    bits: Bits = None,
+    bundle: Path = default_path("deepsc"),
+    engine: Engine = "auto",
+    precision: Precision | None = None,
+    threads: Threads = None,
+) -> None:
+    """Write the symbols of texts to a recording, and print its files."""
+    batches, stages = text_batches(text, file), Cascade(None if bits is None else Quantizer(bits))
+    recordings.check_destination(out, datatype, sample_rate, frequency)
+    texts, characters = [], 0
+    for line in chain.from_iterable(batches):
+        texts.append(line)
+        require_count(out, len(texts))
+        if (characters := characters + len(line)) > MAX_RECORDED_CHARACTERS:
+            raise InputError(f"A recording holds at most {MAX_RECORDED_CHARACTERS:,} characters. Use several.")
+    link = Link.load(bundle, engine, precision=precision, threads=threads)
+    tokens, text_index = link.tokenize(texts)
+    if not tokens.any():
+        raise InputError("There is no text to transmit.")
+    require_count(out, len(tokens), tokens.shape[1] * link.config.symbols_per_token)
+    sent = link.transmit_tokens(tokens)
+    frames = stages(Frames(sent.symbols, sent.lengths, text_index))
+    files = recordings.write_recording(
+        out, frames, link, datatype=datatype, sample_rate_hz=sample_rate, frequency_hz=frequency
+    )
+    announced(link, f"texts: {len(texts):,}, frames: {len(frames):,}, symbols: {frames.lengths.sum():,}")
+    print(*(console.printable(str(path)) for path in files), sep="\n")
+
+
+@app.command()
+def receive(
+    recording: Annotated[Path, typer.Argument(help="A SigMF pair, or a .npy, .npz or .mat file.")],
+    layout: Annotated[
+        Path | None, typer.Option(help="The transmitted recording, where RECORDING holds samples alone.")
+    ] = None,
+    beam: Beam = 1,
+    length_penalty: LengthPenalty = 0.0,
+    bundle: Path = default_path("deepsc"),
+    engine: Engine = "auto",
+    precision: Precision | None = None,
+    threads: Threads = None,
+) -> None:
+    """Print one received line for each text in a recording."""
+    search = Search(beam, length_penalty)
+    link = Link.load(bundle, engine, precision=precision, threads=threads)
+    frames = recordings.read_recording(recording, link, layout=layout)
+    announced(link, "frame lengths known")
+    for received in link.receive(frames, search.beam, search.length_penalty):
+        print(console.printable(received))
