@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RADIO := build/gnuradio
 
-.PHONY: demo test test-gpu bench-pytest lint
+.PHONY: demo test test-gpu test-gnuradio bench-pytest lint
 
 demo: .venv/.installed
 	$(BIN)/python -m export deepsc --out bundles/demo
@@ -14,6 +15,11 @@ test: .venv/.dev-installed lint
 test-gpu: .venv/.dev-installed
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch sees no GPU.')"
 	$(BIN)/python -m pytest tests/test_parity.py tests/test_fused.py tests/test_device.py
+
+# The blocks against GNU Radio itself, in an environment of its own with no PyTorch.
+test-gnuradio: $(RADIO)/.installed .venv/.installed
+	$(BIN)/python -m export deepsc --out $(RADIO)/bundle
+	SEMLINK_GNURADIO_BUNDLE=$(RADIO)/bundle $(RADIO)/bin/python -m pytest --noconftest tests/test_gnuradio.py
 
 bench-pytest: .venv/.dev-installed
 	$(BIN)/python -m pytest tests/benchmarks
@@ -34,3 +40,12 @@ $(BIN)/python:
 .venv/.dev-installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ .venv/.installed
+
+$(RADIO)/.installed: runtime/requirements.txt
+	@command -v micromamba >/dev/null || { echo "make test-gnuradio needs micromamba, to install GNU Radio from" \
+		"conda-forge. Install it and put it on the PATH. No other target needs it." >&2; exit 2; }
+	rm -rf $(RADIO)
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(RADIO)" --override-channels --channel conda-forge \
+		"python>=3.11" gnuradio-core=3.10 gnuradio-grc pip
+	$(RADIO)/bin/python -m pip install --quiet --requirement runtime/requirements.txt pytest
+	touch $@
