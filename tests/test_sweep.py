@@ -9,13 +9,13 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from bench.workload import SAMPLES
 from nltk.translate.bleu_score import sentence_bleu
 
 from bench.models.deepsc import protocol
 from bench.models.deepsc import sweep as deepsc
 from bench.scores import corpus_bleu, score_texts
 from bench.sweep import Settings, run_sweep, study
+from bench.workload import SAMPLES
 from runtime import Frames, InputError, Rayleigh
 from runtime.quantizer import Quantizer
 from tests.conftest import SHARED, command, made_once, open_link, random_frames

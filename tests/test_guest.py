@@ -1,0 +1,151 @@
+"""The runtime inside someone else's program."""
+
+import gc
+import pickle
+import sys
+import tomllib
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from runtime import AWGN, Frames, InputError, LossyTextWarning
+from tests.conftest import ROOT, command, open_link, random_frames
+
+TEXTS = ["The vote will take place tomorrow.", "Thank you."]
+STATE = """
+import logging, os, random, signal, sys, warnings
+import numpy, psutil
+
+def state():
+    torch = sys.modules.get("torch")
+    return repr([
+        random.getstate(), numpy.random.get_state()[1].tolist(), numpy.geterr(), dict(os.environ),
+        logging.root.level, logging.root.handlers, warnings.showwarning, sys.excepthook, signal.getsignal(2),
+        torch and (torch.get_rng_state().tolist(), torch.get_num_threads(), torch.is_grad_enabled()),
+    ])
+"""
+
+
+def assert_silent(program):
+    result = command("-c", STATE + program)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+def test_importing_and_sending_change_nothing_and_keep_to_one_thread(shipped):
+    assert_silent(f"""
+before, filters, threads = state(), list(warnings.filters), psutil.Process().num_threads()
+import runtime
+assert not {{"torch", "onnxruntime", "scipy", "typer"}} & set(sys.modules)
+assert (state(), warnings.filters, psutil.Process().num_threads()) == (before, filters, threads)
+import onnxruntime
+threads = psutil.Process().num_threads()
+link = runtime.Link.load({str(shipped)!r}, threads=1, device="cpu")
+link.send(["Yes."] * 100, runtime.AWGN(6))
+assert (state(), psutil.Process().num_threads()) == (before, threads)
+""")
+
+
+def test_the_sionna_blocks_keep_the_callers_seed():
+    pytest.importorskip("sionna")
+    assert_silent("""
+import torch, torch._dynamo
+torch.manual_seed(1)
+before = state()
+import runtime.adapters.sionna
+assert state() == before
+""")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_worker_can_use_a_link_that_has_started_its_threads(shipped):
+    assert_silent(f"""
+import multiprocessing, runtime
+warnings.simplefilter("ignore", DeprecationWarning)  # Python's own, about any fork beside threads
+link = runtime.Link.load({str(shipped)!r}, device="cpu")
+
+def job(count):
+    return link.send(["Yes."] * count, runtime.AWGN(0, seed=0))
+
+expected = [job(1), job(100)]
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.map_async(job, [1, 100]).get(60) == expected
+""")
+
+
+def test_a_pickled_link_gives_the_same_results(shipped):
+    link = open_link(shipped, "onnx-fp32")
+    copy, channel = pickle.loads(pickle.dumps((link, AWGN(0, seed=0))))
+    assert copy.send(TEXTS, channel) == link.send(TEXTS, AWGN(0, seed=0))
+
+
+def test_threads_may_mix_calls_on_a_link_that_has_not_run_yet(shipped):
+    link = pickle.loads(pickle.dumps(open_link(shipped, "onnx-fp32")))
+
+    def call(number):
+        return link.receive(AWGN(2, number)(link.transmit(TEXTS * (1 + number % 3))), beam=1 + number % 2)
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(call, range(12))) == list(map(call, range(12)))
+
+
+def test_calls_leave_nothing_behind_even_when_each_warns_anew(odd):
+    link, channel = open_link(odd, "onnx-fp32"), AWGN(6, seed=0)
+
+    def blocks_after(numbers):
+        for number in numbers:
+            frames = link.transmit(["zz" + "".join(chr(97 + int(digit)) for digit in str(number))])
+            if number % 25 == 0:
+                link.receive(channel(frames))
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    with warnings.catch_warnings(action="default", category=LossyTextWarning):
+        warnings.showwarning = lambda *arguments: None
+        settled = blocks_after(range(150))
+        assert blocks_after(range(150, 650)) - settled < 350
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("beam", [1, 2])
+def test_a_deep_fade_overflows_nothing_in_fp16_and_spoils_no_other_frame(odd, beam):
+    link = open_link(odd, "onnx-fp16")
+    sent = link.transmit_tokens(random_frames([7, 12, 5]))
+
+    def received(gain):
+        return link.receive_tokens(sent.with_symbols(sent.symbols * np.array([[1], [gain], [1.0]])), beam)
+
+    clean = received(1)
+    assert np.array_equal(received(2.0**12), received(2.0**120))
+    for gain in (2.0**120, 2.0**500):
+        assert np.array_equal(received(gain)[::2], clean[::2])
+
+
+SYMBOLS = np.ones((2, 16), np.complex64)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (([[1j], [1j, 1j]], [1, 2]), "symbols must be one array"),
+        ((None, [1]), "symbols must be an array of numbers"),
+        ((SYMBOLS, [8.0, np.nan]), "lengths must be integers"),
+        ((SYMBOLS, [8, 8], [0]), "text_index must have shape"),
+        ((SYMBOLS, [8, 8], None, [1.0] * 3), "noise_variance must have shape"),
+        ((SYMBOLS, [8, 8], None, [1.0, np.nan]), "noise_variance must be real"),
+        ((SYMBOLS, [8, 8], None, SYMBOLS), "noise_variance must be real"),
+    ],
+)
+def test_frames_name_a_bad_argument(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        Frames(*arguments)
+
+
+def test_one_noise_variance_serves_all_frames():
+    assert Frames(SYMBOLS, [8, 8], noise_variance=0.5).noise_variance.tolist() == [0.5, 0.5]
+
+
+def test_the_runtimes_own_requirements_are_the_projects():
+    listed = {line for line in (ROOT / "runtime/requirements.txt").read_text().splitlines() if line[0] != "#"}
+    assert listed < set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
