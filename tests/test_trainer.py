@@ -54,7 +54,7 @@ def test_a_run_that_a_full_disk_stopped_resumes_exactly(tmp_path, monkeypatch):
         stop_at_checkpoint(patch, 2)
         with pytest.raises(OSError, match=r"No space left.*deepsc\.safetensors"):
             train(tmp_path / "cut")
-    with pytest.raises(InputError, match="unfinished run. Add --resume"):
+    with pytest.raises(InputError, match=r"unfinished run\. Add --resume"):
         train(tmp_path / "cut")
     with pytest.raises(InputError, match=r"other settings \(seed was 0, not 1\)"):
         train(tmp_path / "cut", resume=True, seed=1)
