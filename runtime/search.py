@@ -14,6 +14,8 @@ from runtime.architecture import END, MAX_BEAM, PAD, START
 from runtime.arrays import Array, namespace
 from runtime.errors import InputError
 
+_PROOF_MARGIN = 0.1  # in log-probability, for rounding
+
 
 @dataclass(frozen=True)
 class Search:
@@ -169,6 +171,24 @@ def greedy(decoder: Decoder, guess: Array, pass_overhead: int, prompt: int = 0) 
             result[owners[done]] = xp.where(columns <= state.ends[:, None], state.tokens, PAD)[done]
             state, owners = _without(decoder, state, owners, done)
     return result
+
+
+def unbeatable(sequences: Array, log_probabilities: Array, words: Array, length_penalty: float) -> Array:
+    """Whether each greedy sequence is also what a beam of any width finds.
+
+    `log_probabilities` and `words`, `[batch, window, 2 or more]`, rank the tokens behind each of its tokens. Another
+    sequence is at most as likely as the second choice where it first leaves this one. If that is less than this
+    one's whole probability, this one leads the beam at every step.
+    """
+    xp, window, steps = namespace(sequences), words.shape[1], sequences.shape[1] - 1
+    made = xp.cumulative_sum(xp.astype(sequences[:, :window] == END, xp.int32), axis=1) == 0
+    first = xp.where(made, log_probabilities[:, :, 0], 0)
+    reached = xp.cumulative_sum(first, axis=1)
+    rival = xp.max(xp.where(made, reached - first + log_probabilities[:, :, 1], -math.inf), axis=1) + _PROOF_MARGIN
+    own, length = reached[:, -1], xp.astype(made.sum(1), xp.float32)
+    greedy = xp.all(~made | (words[:, :, 0] == sequences[:, 1 : window + 1]), axis=1)
+    whole = xp.any(sequences[:, : window + 1] == END, axis=1) | (window == steps)
+    return greedy & whole & (own > rival) & (own / length**length_penalty > rival / steps**length_penalty)
 
 
 def beam(decoder: Decoder, blank: Array, width: int, length_penalty: float) -> Array:

@@ -8,11 +8,15 @@ from functools import partial
 import numpy as np
 
 from runtime import search as searches
-from runtime.architecture import END, PAD, SequenceConfig
+from runtime.architecture import END, MAX_BEAM, PAD, SequenceConfig
 from runtime.arrays import Array, like, namespace, resized, to_numpy
 from runtime.chain import Chain
 from runtime.engines.base import StageEngine
 from runtime.search import Search
+
+_WORTH_PROVING = 0.6
+_REMEMBERED_FRAMES = 8
+_RETRY = 0.002
 
 
 def first_guess(words: Array, lengths: Array, positions: int) -> Array:
@@ -50,12 +54,15 @@ class CachedDecoder(searches.Decoder):
     @abstractmethod
     def _run(self, **inputs: Array) -> Sequence[Array]: ...
 
-    def best(self, tokens: Array, positions: Array) -> Array:
+    def _in_order(self, tokens: Array, positions: Array) -> Sequence[Array]:
         xp = namespace(tokens)
         self._reserve(positions)
         positions = xp.astype(positions, xp.int32)
         visible = xp.arange(self._slots, device=tokens.device) <= positions[:, :, None]
-        return self._run(tokens=tokens, positions=positions, slots=positions, visible=visible)[0]
+        return self._run(tokens=tokens, positions=positions, slots=positions, visible=visible)
+
+    def best(self, tokens: Array, positions: Array) -> Array:
+        return self._in_order(tokens, positions)[0]
 
     def top(self, tokens: Array, positions: Array, lineage: Array) -> tuple[Array, Array]:
         xp = namespace(tokens)
@@ -73,9 +80,14 @@ class _GrowingDecoder(CachedDecoder):
     shrinks = True
     _GROWTH = 8  # positions
 
-    def __init__(self, engine: StageEngine, fixed: dict[str, Array], cache: Sequence[Array], beam: int) -> None:
-        self._engine, self._beam, self._slots = engine, beam, 0
-        self._fixed, self._cache = fixed, {f"cache_{i}": empty for i, empty in enumerate(cache)}
+    def __init__(
+        self, engine: StageEngine, config: SequenceConfig, fixed: dict[str, Array], lengths: Array, beam: int
+    ) -> None:
+        self._engine, self._fixed, self._beam, self._slots = engine, fixed, beam, 0
+        xp, layer = namespace(lengths), config.layer
+        dtype = xp.float16 if engine.precision == "fp16" else xp.float32
+        empty = xp.zeros((len(lengths), layer.heads, 0, layer.head_width), dtype=dtype, device=lengths.device)
+        self._cache = {f"cache_{i}": empty for i in range(2 * config.decoder_layers)}
 
     def _bind(self) -> None:
         self._bound = self._engine.bind(self.stage, **self._fixed, **self._cache)
@@ -95,12 +107,25 @@ class _GrowingDecoder(CachedDecoder):
         self._bind()
 
 
+class _Ranker(_GrowingDecoder):
+    """The `extend` stage on whole sequences, in one pass."""
+
+    stage = "extend"
+
+    def ranked(self, sequences: Array) -> Sequence[Array]:
+        xp = namespace(sequences)
+        window = max(2, int(xp.count_nonzero(xp.any(sequences[:, 1:] != PAD, axis=0))))
+        tokens = sequences[:, :window]
+        return self._in_order(tokens, xp.arange(window, device=tokens.device) + 0 * tokens)
+
+
 class StagedChain(Chain):
     """Sorts frames by length, so that a batch has little padding, and spreads batches over workers."""
 
     def __init__(self, engine: StageEngine, config: SequenceConfig) -> None:
         self.engine, self.config = engine, config
         self.name, self.precision, self.device = engine.name, engine.precision, engine.device
+        self._proven = 1.0  # of late, the share of frames whose greedy result no beam could beat
 
     def resident(self, array: Array) -> Array:
         return self.engine.asarray(array)
@@ -122,21 +147,41 @@ class StagedChain(Chain):
     def _receive(
         self, values: Array, lengths: Array, search: Search, engine: StageEngine, rows: Array, longest: int
     ) -> Array:
-        xp, config, layer = namespace(values), self.config, self.config.layer
-        values, lengths = values[rows, :longest], lengths[rows]
+        config, values, lengths = self.config, values[rows, :longest], lengths[rows]
         fixed: dict[str, Array] = {}
         if config.source != "prompt":
             received = engine.run("receive", **{config.source: values})
             memory = received[-2 * config.decoder_layers :]
             fixed = {"lengths": lengths} | {f"memory_{i}": m for i, m in enumerate(memory)}
-        dtype = xp.float16 if engine.precision == "fp16" else xp.float32
-        empty = xp.zeros((len(lengths), layer.heads, 0, layer.head_width), dtype=dtype, device=values.device)
-        decoder = _GrowingDecoder(engine, fixed, [empty] * 2 * config.decoder_layers, search.beam)
         overhead = engine.pass_overhead if len(lengths) <= engine.pass_overhead else 0
-        if config.source != "symbols" or search.beam > 1 or not overhead:
-            return decode(decoder, config, values, search, overhead)
-        guess = engine.run("guess", hidden=received[0], symbols=values)[0]
-        return searches.greedy(decoder, first_guess(guess, lengths, config.max_tokens), overhead)
+
+        def decoded(search: Search, own: Array = slice(None)) -> Array:
+            decoder = _GrowingDecoder(engine, config, {k: x[own] for k, x in fixed.items()}, lengths[own], search.beam)
+            if config.source != "symbols" or search.beam > 1 or not overhead:
+                return decode(decoder, config, values[own], search, overhead)
+            guess = engine.run("guess", hidden=received[0], symbols=values)[0]
+            return searches.greedy(decoder, first_guess(guess, lengths, config.max_tokens), overhead)
+
+        if search.beam == 1 or not self._tries_greedy_first():
+            return decoded(search)
+        found = decoded(Search())
+        scores, words, *_ = _Ranker(engine, config, fixed, lengths, 1).ranked(found)
+        if (doubtful := ~searches.unbeatable(found, scores, words, search.length_penalty)).any():
+            found[doubtful] = decoded(search, doubtful)
+        weight = len(found) / (len(found) + _REMEMBERED_FRAMES)
+        self._proven += weight * (1 - int(doubtful.sum()) / len(found) - self._proven)
+        return found
+
+    def _tries_greedy_first(self) -> bool:
+        """Proving greedy results best spares a beam most of its work at a good SNR, and changes no result.
+
+        Where too few proofs hold, it is tried only now and then.
+        """
+        if self.config.source != "symbols" or self.config.steps > MAX_BEAM or not self.engine.pass_overhead:
+            return False
+        if self._proven < _WORTH_PROVING:
+            self._proven += _RETRY
+        return self._proven >= _WORTH_PROVING
 
     def _in_batches(self, work: Callable[[StageEngine, Array, int], Array], lengths: Array, tokens: int) -> Array:
         """What `work(engine, rows, longest)` gives for batches of about `tokens`, in the order of `lengths`."""

@@ -27,7 +27,9 @@ from runtime.fused.workspace import Workspace
 SHARED_BYTES = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10}
 
 
-def compile_all(capability, width):
+def compile_only(capability):
+    """From now on a launch only compiles its kernel, and adds a row to the returned report."""
+
     class Driver:
         get_current_device = staticmethod(lambda: 0)
         get_current_stream = staticmethod(lambda device: 0)
@@ -35,7 +37,7 @@ def compile_all(capability, width):
 
     report = {}
 
-    def compile_only(kernel, *arguments, grid, warmup, **options):
+    def compile_kernel(kernel, *arguments, grid, warmup, **options):
         compiled = run(kernel, *arguments, grid=grid, warmup=True, **options)
         if compiled.metadata.shared > SHARED_BYTES[capability]:
             raise OutOfResources(compiled.metadata.shared, SHARED_BYTES[capability], "shared memory")
@@ -51,8 +53,12 @@ def compile_all(capability, width):
             report[compiled.hash] = {"kernel": name, "registers": registers, "stack": stack, "shared": shared}
 
     triton.runtime.driver.set_active(Driver())
-    run, triton.JITFunction.run = triton.JITFunction.run, compile_only
+    run, triton.JITFunction.run = triton.JITFunction.run, compile_kernel
+    return report
 
+
+def compile_all(capability, width):
+    report = compile_only(capability)
     config = DeepSCConfig(vocabulary=4000, layer=LayerConfig(width=width), encoder_layers=2, decoder_layers=2)
     model, shortcuts = DeepSC(config), Shortcuts(shortlist=1024, guess_width=512)
     model.guess = GuessHead(config, 512)

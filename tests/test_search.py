@@ -102,6 +102,26 @@ def test_a_wide_beam_equals_exhaustive_search(seed, penalty):
     assert found.tolist() == [padded(max(whole, key=score), steps)]
 
 
+@given(st.integers(2, 7), st.integers(2, 5), st.sampled_from([0, 0.6, 1]), libraries)
+def test_no_beam_beats_an_unbeatable_sequence(steps, width, penalty, library):
+    found = np.array([plain_beam(seed, 3, steps, 1, 0) for seed in range(40)], np.int32)
+    table = np.array([[next_word(seed, row[: i + 1], 3) for i in range(steps)] for seed, row in enumerate(found)])
+    ranked = -np.sort(-table), np.argsort(-table)
+    proven = to_numpy(search.unbeatable(library(found), *map(library, ranked), penalty))
+    assert 0 < proven.sum() < len(found)
+    assert found[proven].tolist() == [plain_beam(seed, 3, steps, width, penalty) for seed in np.flatnonzero(proven)]
+
+
+@given(seeds, st.integers(1, 5), st.sampled_from([0, 4, 1000]), libraries)
+def test_a_prompt_is_kept_and_continued(seeds, prompt, overhead, library):
+    guess = np.random.default_rng(0).integers(3, 6, (len(seeds), 8), dtype=np.int32)
+    expected = guess[:, :prompt].tolist()
+    for seed, row in zip(seeds, expected, strict=True):
+        while len(row) < 8:
+            row.append(0 if END in row else int(next_word(seed, row, 6).argmax()))
+    assert search.greedy(TableDecoder(seeds, 6), library(guess), overhead, prompt).tolist() == expected
+
+
 @pytest.mark.parametrize("options", [{"beam": 0}, {"beam": 33}, {"beam": 2.5}, {"length_penalty": math.nan}])
 def test_a_bad_option_is_named(options):
     with pytest.raises(InputError, match=next(iter(options))):

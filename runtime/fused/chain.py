@@ -12,7 +12,7 @@ from runtime.architecture import EncoderDecoderConfig, Shortcuts
 from runtime.arrays import Array, like, namespace, power_of_two
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.chain import Chain
-from runtime.channels import CHANNELS, AnyChannel, Channel
+from runtime.channels import AnyChannel, Channel, is_built_in
 from runtime.cuda import Graphs, open_gpu, to_tensor
 from runtime.errors import EngineUnavailableError
 from runtime.fused.interpreter import InterpretedGraphs
@@ -27,7 +27,6 @@ from runtime.search import Search
 
 MAX_HYPOTHESES = 8192
 WORKSPACE_BYTES = 2 << 30
-_BUILT_IN = frozenset(CHANNELS.values())
 
 
 def _unfinished(finished: np.ndarray, passes: int) -> int:
@@ -74,7 +73,7 @@ class FusedChain(Chain):
         return self._in_chunks(lambda sent, part: self._decode(sent, part, None, search), search.beam, marks, values)
 
     def send(self, tokens: Array, channel: AnyChannel | None, search: Search) -> Array | None:
-        if channel is not None and not (type(channel) in _BUILT_IN and isinstance(channel, Channel)):
+        if channel is not None and not is_built_in(channel):
             return None
         return self._in_chunks(lambda sent: self._decode(sent, None, channel, search), search.beam, tokens)
 

@@ -20,7 +20,7 @@ from runtime import framing
 from runtime.bundle import TokenizerKind
 from runtime.corpus import WORD_MARKS, encode_all, limited, lines_of, read_lines, read_pickled_ids, read_vocabulary
 from runtime.errors import InputError, LossyTextWarning
-from runtime.tokenizer import _pieces, load_tokenizer
+from runtime.tokenizer import load_tokenizer, pieces
 
 MAX_TRAINING_BYTES = 512 << 20
 _MOST_VALIDATION_SENTENCES = 1000
@@ -111,7 +111,7 @@ def _by_public_rules(sentences: list[str], most: int, left_out: Counter[str]) ->
     kept = []
     for start in range(0, len(sentences), 8192):
         part = sentences[start : start + 8192]
-        for sentence, line in zip(part, b" ".join(_pieces(part)[0]).split(b"|"), strict=False):
+        for sentence, line in zip(part, b" ".join(pieces(part)[0]).split(b"|"), strict=False):
             if len(own := line.split()) in _PUBLIC_PIECES:
                 kept.append(sentence)
                 counts.update(own)

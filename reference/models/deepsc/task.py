@@ -31,7 +31,7 @@ def gains(channel: Channel, draws: Tensor, least_power: float = 0.0) -> Tensor:
 
 def carried(channel: Channel, sent: Tensor, gain: Tensor, snr_db: Tensor, draws: Tensor) -> Tensor:
     """Complex `sent[frames, symbols]` after a gain and an SNR for each frame, and the runtime's zero-forcing."""
-    return channel._equalize(gain * sent + draws * 10 ** (-snr_db / 20), gain)[0]
+    return channel.equalize(gain * sent + draws * 10 ** (-snr_db / 20), gain)[0]
 
 
 class Transmission(Task):
