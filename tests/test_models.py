@@ -74,3 +74,5 @@ def test_a_bundle_of_format_1_opens(name):
     """These bundles stand for what users have stored. Never write them again."""
     path = ROOT / "tests" / "released" / name
     assert kind_of(name).load(path, TorchEngine.load(path)).config.model == name
+    if Bundle(path).manifest.graphs:
+        assert kind_of(name).load(path, "onnx").engine == "onnx"
