@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import typer
 from matplotlib.figure import Figure
+from scipy import stats
 from sionna.phy import channel, config, mimo, ofdm
 
 import runtime
@@ -44,7 +45,9 @@ def main(
     axes = figure.add_subplot(xlabel="Es/N0 of a data symbol (dB)", ylabel="Mean sentence BLEU-1", xticks=snrs_db)
     for (name, carry), style in zip(channels.items(), ("o-", "x--", "s-"), strict=True):
         bleu = np.array([score_texts(texts, receiver(carry(snr_db)))["bleu1"] for snr_db in snrs_db])
-        margins = 1.96 * bleu.std(1) / len(texts) ** 0.5
+        # Neighbouring sentences share a slot's fading, so the interval comes from the means of runs of them.
+        runs = [run.mean(1) for run in np.array_split(bleu, min(20, len(texts)), axis=1)]
+        margins = stats.t.ppf(0.975, len(runs) - 1) * stats.sem(runs)
         axes.errorbar(snrs_db, bleu.mean(1), margins, fmt=style, markersize=5, capsize=2, label=name)
         print(f"{name:26}", *(f"{mean:.3f}±{margin:.3f}" for mean, margin in zip(bleu.mean(1), margins, strict=True)))
     axes.set_title(f"{len(texts):,} sentences, 95% intervals. The receiver knows each frame's length.", fontsize=9)

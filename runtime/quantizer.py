@@ -15,8 +15,8 @@ _BEST_RANGE = dict(enumerate((1.991, 2.344, 2.682, 3.010, 3.330, 3.640, 3.938, 4
 class Quantizer:
     """Rounds I and Q each to the middle of one of `2 ** bits` equal steps from `-full_scale` to `full_scale`.
 
-    Larger values are clipped. The default range suits Gaussian symbols of mean energy 1, as a transmitter's
-    nearly are. The result is not scaled back to that energy.
+    Larger values are clipped. The default range suits Gaussian symbols of mean energy 1. The result is not
+    scaled back to that energy.
     """
 
     def __init__(self, bits: int, full_scale: float | None = None) -> None:

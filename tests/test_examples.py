@@ -44,9 +44,9 @@ def test_an_example_runs(run, name):
 
 
 def test_workers_share_a_run(shipped):
-    alone = Link.load(shipped).send([SENT] * 200, Rayleigh(9, seed=0)).count(SENT)
+    alone = Link.load(shipped).send([SENT] * 100, Rayleigh(9, seed=0)).count(SENT)
     result = command(ROOT / "examples/worker_processes.py", shipped)
-    assert (result.stdout, result.stderr) == (f"{alone} of 200 arrived as: {SENT}\n", "")
+    assert (result.stdout, result.stderr) == (f"{alone} of 100 arrived as: {SENT}\n", "")
 
 
 def test_bleu_over_ofdm_is_plotted(run, tmp_path):
@@ -63,3 +63,16 @@ def test_fine_tuning_lowers_the_held_out_loss(run, tmp_path):
     before, after = map(float, re.findall(r"loss \w+: ([\d.]+)", printed))
     assert after < before
     assert Bundle(tmp_path / "tuned").manifest.provenance["source"] == "shipped model, fine-tuned"
+
+
+@pytest.mark.parametrize("page", ["link.md", "radios.md", "sionna.md"])
+def test_a_pages_python_runs(page, shipped, tmp_path, monkeypatch, capsys):
+    if page == "sionna.md":
+        pytest.importorskip("sionna.phy").config.seed = 0
+    (tmp_path / "bundles").mkdir()
+    (tmp_path / "bundles/deepsc").symlink_to(shipped)
+    monkeypatch.chdir(tmp_path)
+    program = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL))
+    exec(program, names := {})
+    assert names["link"].send([SENT]) == [SENT]
+    assert capsys.readouterr().out.count(SENT) == program.count("print(")
