@@ -1,0 +1,1 @@
+"""Path loss from rays: the networks and their training."""

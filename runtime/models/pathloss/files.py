@@ -1,0 +1,33 @@
+"""Reading rays from a user's file."""
+
+from os import PathLike
+from pathlib import Path
+
+from runtime.arrayfiles import read_arrays
+from runtime.corpus import read_lines
+from runtime.errors import InputError
+from runtime.models.pathloss.rays import FIELDS, Rays
+from runtime.models.pathloss.table import read_table
+
+
+def read_rays(path: str | PathLike[str] | None, targets: bool = True) -> Rays:
+    """The rays of a `.npz` or `.mat` file, or else of a CSV, which may be gzipped or on standard input (`None`).
+
+    Path losses and positions are read if the file has them, unless `targets` is false. Gains never are.
+    """
+    path = None if path is None else Path(path)
+    name = str(path or "Standard input")
+    try:
+        if path and path.suffix.lower() in (".npz", ".mat", ".npy"):
+            return _read_padded(path, targets)
+        return read_table(read_lines(path), targets)
+    except InputError as error:
+        raise InputError(str(error) if str(error).startswith(name) else f"{name}: {error}") from None
+
+
+def _read_padded(path: Path, targets: bool) -> Rays:
+    arrays = read_arrays(path)
+    if missing := [field for field in FIELDS if field not in list(arrays)]:
+        raise InputError(f"There is no array {' or '.join(missing)}. It has: {', '.join(arrays)[:400] or 'none'}.")
+    known = (arrays.get(name) if targets else None for name in ("path_loss_db", "position_m"))
+    return Rays.from_padded(arrays.__getitem__, *known)

@@ -1,0 +1,184 @@
+"""Users' rays in memory, and the checks that every source of them passes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from runtime.errors import InputError
+
+FIELDS = ("delay_s", "aod_deg", "aoa_deg", "zod_deg", "zoa_deg")
+MAX_RAYS = 100_000_000
+MAX_RAYS_OF_A_USER = 100_000
+
+_AZIMUTH = -360.0, 360.0, "an azimuth is from -180 to 180 degrees, or from 0 to 360"
+_ZENITH = -0.001, 180.001, "a zenith angle is from 0 (up) to 180 degrees"
+_LIMITS = {
+    "delay_s": (1e-10, 1e-3, "a delay is absolute, from 0.1 ns to 1 ms. Check its unit"),
+    "aod_deg": _AZIMUTH,
+    "aoa_deg": _AZIMUTH,
+    "zod_deg": _ZENITH,
+    "zoa_deg": _ZENITH,
+}
+_LEAST_MEAN_DELAY_S = 3e-9
+
+
+def check_values(field: str, values: np.ndarray, place: Callable[[int], str]) -> None:
+    """Refuse a value that no ray has. `place` says where the value at an index came from."""
+    low, high, rule = _LIMITS[field]
+    if len(values) and not low <= values.min() <= values.max() <= high:
+        index = int(np.argmin((values >= low) & (values <= high)))
+        if np.isnan(values[index]):
+            raise InputError(f"{place(index)} has no value.")
+        raise InputError(f"{place(index)} is {values[index]:g} {field.partition('_')[2]}, but {rule}.")
+
+
+def _numbers(name: str, value: ArrayLike) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"{name} has rows of unequal lengths. Pad them with NaN.") from None
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"{name} must hold real numbers, not {array.dtype}.")
+    return array
+
+
+def _single(array: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):  # what overflows is refused as infinite
+        return array.astype(np.float32, copy=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rays:
+    """The rays from one base station to each of several users. Make them with `from_arrays` or `read_rays`.
+
+    `len` counts the users, and a slice, a mask or an array of indices picks some of them.
+
+    Attributes:
+        counts: How many rays each user has.
+        fields: For each of `FIELDS`, float32 `[rays]`, one user after another.
+        path_loss_db: float32 `[users]`, if known.
+        position_m: float32 `[users, 2]`, x and y, if known.
+    """
+
+    counts: np.ndarray
+    fields: dict[str, np.ndarray]
+    path_loss_db: np.ndarray | None = None
+    position_m: np.ndarray | None = None
+
+    @classmethod
+    def from_arrays(
+        cls,
+        *,
+        delay_s: ArrayLike,
+        aod_deg: ArrayLike,
+        aoa_deg: ArrayLike,
+        zod_deg: ArrayLike,
+        zoa_deg: ArrayLike,
+        path_loss_db: ArrayLike | None = None,
+        position_m: ArrayLike | None = None,
+    ) -> Self:
+        """Rays from arrays `[users, slots]`, where a delay of NaN marks an unused slot.
+
+        Delays are absolute. Azimuths of departure and arrival run from +x towards +y, and zenith angles from
+        0 (up) to 180. `path_loss_db` is `[users]`, and `position_m` is `[users, 2]` or `[users, 3]`.
+        """
+        arrays = dict(zip(FIELDS, (delay_s, aod_deg, aoa_deg, zod_deg, zoa_deg), strict=True))
+        return cls.from_padded(arrays.__getitem__, path_loss_db, position_m)
+
+    @classmethod
+    def from_padded(
+        cls, fetch: Callable[[str], ArrayLike], path_loss_db: ArrayLike | None, position_m: ArrayLike | None
+    ) -> Self:
+        """As `from_arrays`, but it fetches one field at a time, so that only one is in memory with its padding."""
+        fields: dict[str, np.ndarray] = {}
+        for field in FIELDS:
+            padded = _numbers(field, fetch(field))
+            if not fields:
+                used = _used_slots(padded)
+            if padded.shape != used.shape:
+                raise InputError(f"{field} has shape {padded.shape}, but delay_s has {used.shape}.")
+            fields[field] = _single(padded)[used]
+            del padded
+
+            def place(index: int, field: str = field, used: np.ndarray = used) -> str:
+                return "{} at row {}, slot {} (from 0)".format(field, *np.argwhere(used)[index])
+
+            check_values(field, fields[field], place)
+        users = len(used)
+        if path_loss_db is not None:
+            path_loss_db = _single(_numbers("path_loss_db", path_loss_db))
+            if path_loss_db.shape not in ((users,), (users, 1), (1, users)):
+                raise InputError(f"path_loss_db has shape {path_loss_db.shape}, but there are {users:,} users.")
+            path_loss_db = path_loss_db.flatten()
+        if position_m is not None:
+            position_m = _single(_numbers("position_m", position_m))
+            if position_m.shape not in ((users, 2), (users, 3)):
+                raise InputError(f"position_m has shape {position_m.shape}, but there are {users:,} users.")
+            position_m = position_m[:, :2].copy()
+        return cls(np.count_nonzero(used, axis=1), fields, path_loss_db, position_m).checked()
+
+    def checked(self) -> Self:
+        """These rays, unless they are too many, or a whole field is in another unit than its name says."""
+        if not len(self):
+            return self
+        if (most := self.counts.max()) > MAX_RAYS_OF_A_USER:
+            raise InputError(f"A user has {most:,} rays, over the limit of {MAX_RAYS_OF_A_USER:,}.")
+        if (mean_s := self.fields["delay_s"].mean()) < _LEAST_MEAN_DELAY_S:
+            raise InputError(f"The delay column averages {mean_s * 1e9:.2g} ns, a path under 1 m. Check its unit.")
+        if max(self.fields["zod_deg"].max(), self.fields["zoa_deg"].max()) < 3.15:
+            raise InputError("Every zod and zoa is under 3.15 degrees, so the angles seem to be in radians.")
+        return self
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __repr__(self) -> str:
+        return f"<Rays: {len(self):,} users, {self.counts.sum():,} rays>"
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Where each user's rays begin."""
+        return np.cumsum(self.counts) - self.counts
+
+    def indices(self, users: slice | np.ndarray) -> np.ndarray:
+        """Where these users' rays are, one user after another."""
+        counts = self.counts[users]
+        return np.arange(counts.sum()) + np.repeat(self.starts[users] - (np.cumsum(counts) - counts), counts)
+
+    def __getitem__(self, users: slice | ArrayLike) -> "Rays":
+        chosen = np.atleast_1d(np.arange(len(self))[users])  # type: ignore[index]
+        return self._part(chosen, self.indices(chosen))
+
+    def batches(self, rays: int) -> Iterator["Rays"]:
+        """The users in order, in parts that have about this many rays."""
+        starts = np.append(self.starts, self.counts.sum())
+        cuts = np.unique(np.append(np.searchsorted(starts, np.arange(0, starts[-1], rays)), len(self)))
+        return (self._part(slice(low, high), slice(starts[low], starts[high])) for low, high in pairwise(cuts))
+
+    def _part(self, users: slice | np.ndarray, rays: slice | np.ndarray) -> "Rays":
+        known = (None if array is None else array[users] for array in (self.path_loss_db, self.position_m))
+        return Rays(self.counts[users], {field: values[rays] for field, values in self.fields.items()}, *known)
+
+
+def _used_slots(delay_s: np.ndarray) -> np.ndarray:
+    if delay_s.ndim != 2:
+        raise InputError(f"delay_s must have shape [users, slots], not {delay_s.shape}.")
+    used = ~np.isnan(delay_s)
+    if np.count_nonzero(used) > MAX_RAYS:
+        raise InputError(f"There are over {MAX_RAYS:,} rays, the limit. Use a part of them.")
+    if not (reached := used.any(axis=1)).all():
+        raise InputError(
+            f"The user at row {reached.argmin()} (from 0) has no ray: all its delays are NaN. "
+            f"Leave out such users ({np.count_nonzero(~reached):,} here)."
+        )
+    if delay_s.size and np.nanmin(delay_s) <= 0:
+        row, slot = np.unravel_index(np.argmax(delay_s <= 0), delay_s.shape)
+        raise InputError(
+            f"delay_s at row {row}, slot {slot} (from 0) is {delay_s[row, slot]:g}. "
+            "Give absolute delays, not relative to the first ray, and NaN in unused slots."
+        )
+    return used

@@ -1,0 +1,174 @@
+"""Reading a CSV with a row for each ray."""
+
+import csv
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from runtime.errors import InputError
+from runtime.models.pathloss.columns import USER, Header, read_header
+from runtime.models.pathloss.rays import FIELDS, MAX_RAYS, Rays, check_values
+
+_BLOCK_ROWS = 8192
+
+
+class _Block(NamedTuple):
+    """Some rays: each one's row in the file, its user, and its numbers in the file's units."""
+
+    rows: Sequence[int]
+    users: np.ndarray
+    numbers: dict[str, np.ndarray]
+
+
+class _Parser:
+    """Turns lines into blocks: with NumPy where they are plain, and else cell by cell."""
+
+    def __init__(self, header: Header) -> None:
+        self.header = header
+        self.numeric = {field: column for field, column in header.columns.items() if field != USER}
+        types = {column.position: (field, "O" if field == USER else "f8") for field, column in header.columns.items()}
+        self.record = np.dtype([types.get(i, (f"unused{i}", "U1")) for i in range(header.width)])
+        self.row = header.row
+        self.marks: dict[str, int] = {}  # the first row with each decimal mark
+
+    def blocks(self, lines: Iterator[str]) -> Iterator[_Block]:
+        while some := list(islice(lines, _BLOCK_ROWS)):
+            yield self._plain(some) or self._careful(some, lines)
+            if len(self.marks) > 1:
+                raise InputError(
+                    f"Row {self.marks[',']} has a comma in a number, and row {self.marks['.']} a point. "
+                    "Use one decimal mark, and no separator of thousands."
+                )
+
+    def _plain(self, lines: list[str]) -> _Block | None:
+        if not lines[0].strip() or lines[-1].count('"') % 2:
+            return None
+        try:
+            table = np.loadtxt(
+                lines, self.record, comments=None, delimiter=self.header.separator, quotechar='"', ndmin=1
+            )
+        except ValueError:
+            return None
+        if len(table) < len(lines):
+            return None
+        rows = range(self.row + 1, self.row + 1 + len(lines))
+        self.row = rows[-1]
+        numbers = {field: table[field] for field in self.numeric}
+        if "." not in self.marks and (fractional := np.any([x != x.round() for x in numbers.values()], axis=0)).any():
+            self.marks["."] = rows[fractional.argmax()]
+        return _Block(rows, table[USER], numbers)
+
+    def _careful(self, lines: list[str], rest: Iterator[str]) -> _Block:
+        header = self.header
+        # A quoted cell may run on past the last line.
+        reader = csv.reader(chain(lines, rest), delimiter=header.separator, skipinitialspace=True)
+        records = {}
+        for cells in reader:
+            self.row += 1
+            if "".join(cells).strip():
+                if len(cells) != header.width and "".join(cells[header.width :]).strip():
+                    raise InputError(f"Row {self.row} has {len(cells)} cells, but the header has {header.width}.")
+                records[self.row] = cells + [""] * (header.width - len(cells))
+            if reader.line_num >= len(lines):
+                break
+        rows = list(records)
+        texts = {
+            field: [cells[column.position] for cells in records.values()] for field, column in header.columns.items()
+        }
+        numbers = {field: self._numbers(texts[field], rows, column.title) for field, column in self.numeric.items()}
+        return _Block(rows, np.array(texts[USER], object), numbers)
+
+    def _numbers(self, texts: list[str], rows: list[int], title: str) -> np.ndarray:
+        numbers = []
+        for row, text in zip(rows, texts, strict=True):
+            try:
+                numbers.append(float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-").strip() or "nan"))
+            except ValueError:
+                raise InputError(f"Row {row}, column {title} holds {text[:40]!r}, which is not a number.") from None
+        joined = "".join(texts)
+        for mark in ",.":
+            if mark in joined and mark not in self.marks:
+                self.marks[mark] = next(row for row, text in zip(rows, texts, strict=True) if mark in text)
+        return np.array(numbers)
+
+
+class _Collector:
+    """Gathers blocks into compact arrays that grow in place."""
+
+    def __init__(self, header: Header) -> None:
+        self.columns = header.columns
+        self.numbering: dict[str, int] = {}
+        self.owners = array("i")
+        self.values = {field: array("f") for field in header.columns if field != USER}
+
+    def add(self, block: _Block) -> None:
+        if not block.rows:
+            return
+        if len(self.owners) + len(block.rows) > MAX_RAYS:
+            raise InputError(f"There are over {MAX_RAYS:,} rays, the limit. Use a part of them.")
+        known = len(self.numbering)
+        owners = self._owners(block)
+        self.owners.frombytes(owners.tobytes())
+        if (empty := np.all([np.isnan(block.numbers[field]) for field in FIELDS], axis=0)).any():
+            row, user = block.rows[empty.argmax()], block.users[empty.argmax()]
+            raise InputError(f"Row {row} has no ray for user {user[:40]}. Leave out such rows.")
+        for field, numbers in block.numbers.items():
+            column = self.columns[field]
+            with np.errstate(over="ignore"):  # what overflows is refused as infinite
+                values = (numbers * column.scale).astype(np.float32)
+
+            def place(index: int, title: str = column.title) -> str:
+                return f"Row {block.rows[index]}, column {title}"
+
+            if field in FIELDS:
+                check_values(field, values, place)
+                self.values[field].frombytes(values.tobytes())
+                continue
+            # A user's own value may stand in each of its rows, or in some of them only.
+            self.values[field].extend([np.nan] * (len(self.numbering) - known))
+            stored, given = np.frombuffer(self.values[field], np.float32), ~np.isnan(values)
+            fresh = np.flatnonzero(given & np.isnan(stored[owners]))
+            users, first = np.unique(owners[fresh], return_index=True)
+            stored[users] = values[fresh[first]]
+            if (differs := given & (values != stored[owners])).any():
+                raise InputError(f"{place(int(differs.argmax()))} differs from an earlier row of the same user.")
+
+    def _owners(self, block: _Block) -> np.ndarray:
+        """Each row's user, numbered in order of first appearance."""
+        starts = np.flatnonzero(np.append(True, block.users[1:] != block.users[:-1]))
+        names = [name.strip() for name in block.users[starts]]
+        if "" in names:
+            row = block.rows[starts[names.index("")]]
+            raise InputError(f"Row {row}, column {self.columns[USER].title} has no value.")
+        numbers = [self.numbering.setdefault(name, len(self.numbering)) for name in names]
+        return np.repeat(np.array(numbers, np.intc), np.diff(starts, append=len(block.rows)))
+
+    def rays(self) -> Rays:
+        counts = np.zeros(len(self.numbering), np.intp)
+        self.numbering.clear()
+        owners = np.frombuffer(self.owners, np.intc)
+        np.add.at(counts, owners, 1)
+        order = np.argsort(owners, kind="stable") if (owners[1:] < owners[:-1]).any() else None
+        del owners, self.owners
+        values = {field: np.frombuffer(numbers, np.float32) for field, numbers in self.values.items()}
+        for field in FIELDS if order is not None else ():
+            values[field][:] = values[field][order]
+        position_m = np.stack([values["x_m"], values["y_m"]], axis=1) if {"x_m", "y_m"} <= values.keys() else None
+        return Rays(
+            counts, {field: values[field] for field in FIELDS}, values.get("path_loss_db"), position_m
+        ).checked()
+
+
+def read_table(lines: Iterator[str], targets: bool) -> Rays:
+    """The users in order of first appearance. A user's rows need not be together."""
+    try:
+        header = read_header(lines, targets)
+        collector = _Collector(header)
+        for block in _Parser(header).blocks(lines):
+            collector.add(block)
+    except csv.Error as error:
+        raise InputError(f"This is not a CSV file, or a quotation mark is left open: {error}.") from None
+    return collector.rays()
