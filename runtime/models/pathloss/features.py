@@ -8,6 +8,7 @@ LIGHT_M_PER_S = 299_792_458.0
 BIN_DEG = 18
 BIN_FEATURES = 60
 RAY_FEATURES = 30
+MOST_COSINES = 1 << 21  # held at once, so that they stay in a processor's cache
 
 # An angle this near below an edge is on it, so that rounding in another unit or range cannot change its bin.
 _EDGE_DEG = 5e-4
@@ -32,6 +33,17 @@ def mean_delays(rays: Rays) -> np.ndarray:
     return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
+def unit_rows(features: np.ndarray) -> np.ndarray:
+    return features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-30)
+
+
+def nearest(features: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """For each row, the index of the reference nearest to it by cosine. The references have length 1."""
+    rows = max(1, MOST_COSINES // len(references))
+    parts = np.split(features, range(rows, len(features), rows))
+    return np.concatenate([(part @ references.T).argmax(axis=1) for part in parts])
+
+
 def ray_features(rays: Rays) -> np.ndarray:
     """float32 `[rays, 30]`: each ray's length and directions, and what they tell of the way it took."""
     length_m = rays.fields["delay_s"] * LIGHT_M_PER_S
@@ -45,7 +57,8 @@ def ray_features(rays: Rays) -> np.ndarray:
     np.cos(azimuths, out=features[:8])
     np.sin(azimuths, out=features[8:16])
     features[16], features[17] = rise_out, rise_back
-    features[18], features[19] = np.arcsinh(length_m * rise_out / 10), np.arcsinh(length_m * rise_back / 10)
+    height = features[16:18] * (length_m / 10)
+    features[18:20] = np.copysign(np.log(np.abs(height) + np.sqrt(height**2 + 1)), height)  # np.arcsinh is slower
 
     straight = 1 + np.sin(zod) * level_back * features[0]
     logged = features[20:]

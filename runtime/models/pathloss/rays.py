@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
@@ -139,19 +140,16 @@ class Rays:
     def __repr__(self) -> str:
         return f"<Rays: {len(self):,} users, {self.counts.sum():,} rays>"
 
-    @property
+    @cached_property
     def starts(self) -> np.ndarray:
         """Where each user's rays begin."""
         return np.cumsum(self.counts) - self.counts
 
-    def indices(self, users: slice | np.ndarray) -> np.ndarray:
-        """Where these users' rays are, one user after another."""
-        counts = self.counts[users]
-        return np.arange(counts.sum()) + np.repeat(self.starts[users] - (np.cumsum(counts) - counts), counts)
-
     def __getitem__(self, users: slice | ArrayLike) -> "Rays":
-        chosen = np.atleast_1d(np.arange(len(self))[users])  # type: ignore[index]
-        return self._part(chosen, self.indices(chosen))
+        chosen = users if isinstance(users, slice) else np.atleast_1d(users)
+        counts = self.counts[chosen]
+        shifts = np.repeat(self.starts[chosen] - (np.cumsum(counts) - counts), counts)
+        return self._part(chosen, np.arange(len(shifts)) + shifts)
 
     def batches(self, rays: int) -> Iterator["Rays"]:
         """The users in order, in parts that have about this many rays."""

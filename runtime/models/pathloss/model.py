@@ -1,0 +1,126 @@
+"""Predicting path loss from rays, flagging the predictions at risk, and generating samples."""
+
+import secrets
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+
+from runtime.arrays import to_numpy
+from runtime.bundle import WEIGHTS, Bundle
+from runtime.engines.base import Runner
+from runtime.engines.onnx import OnnxEngine
+from runtime.errors import BundleError, InputError, whole_number
+from runtime.model import StageModel
+from runtime.models.pathloss.config import BATCH_ROWS, CLASS_DB, LATENT, Config
+from runtime.models.pathloss.features import BIN_FEATURES, MOST_COSINES, mean_delays, nearest, ray_features
+from runtime.models.pathloss.rays import Rays
+
+_BATCH_RAYS = 1 << 14
+_LEAST_RAYS = 1 << 11  # that are worth a thread
+# A first ray this many times shorter or longer than any ray in training is taken for a wrong unit.
+_OTHER_UNIT = 30
+
+
+class Risk(NamedTuple):
+    """For each user, the normalised cosine `distance` to the nearest training user, and whether that is `flagged`."""
+
+    distance: np.ndarray
+    flagged: np.ndarray
+
+
+class Samples(NamedTuple):
+    """Generated `mean_delay_s`, float32 `[count, 60]`, each with the `path_loss_db` of the nearest training user."""
+
+    mean_delay_s: np.ndarray
+    path_loss_db: np.ndarray
+    seed: int
+
+
+class PathLoss(StageModel[Config]):
+    """A path-loss model on one engine: `PathLoss.load(path).predict(read_rays(file))`."""
+
+    config_type = Config
+
+    def __init__(self, bundle: Bundle, engine: Runner, passed_over: Iterable[str] = ()) -> None:
+        super().__init__(bundle, engine, passed_over)
+        weights = bundle.tensors(WEIGHTS)
+        self._references, self._reference_db = (weights[x].astype(np.float32) for x in ("references", "reference_db"))
+        self._scales_s = np.array(self.config.bin_scales_s, np.float32)
+
+    def predict(self, rays: Rays) -> np.ndarray:
+        """Each user's path loss in dB, as float32 `[users]`."""
+        return self._for_users(rays, self._predict)
+
+    def risk(self, rays: Rays) -> Risk:
+        """Which users are so unlike the training users that their error is more likely to pass 10%."""
+        distance = self._for_users(rays, self._distance).clip(0) / self.config.distance_scale
+        return Risk(distance, distance > self.config.risk_threshold)
+
+    def generate(self, class_db: float, count: int, seed: int | None = None) -> Samples:
+        """Draw from the CVAE for the class that holds `class_db`: 150 names 150 to 160 dB.
+
+        With no seed, one is drawn and returned.
+        """
+        config = self.config
+        if not config.generator:
+            raise BundleError("This model has no generator. Train it again with --cvae-steps above 0.")
+        if not isinstance(class_db, Real) or not config.min_db <= float(class_db) <= config.max_db:
+            raise InputError(
+                f"There is no class at {class_db!r} dB. Name one by its lower edge, "
+                f"from {config.min_db} to {config.max_db - CLASS_DB}."
+            )
+        seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 64)
+        latent = np.random.default_rng(seed).standard_normal((whole_number("count", count, 22), LATENT), np.float32)
+        label = np.zeros((count, len(config.classes_db)), np.float32)
+        label[:, config.class_of(np.array(class_db))] = 1
+        features = _in_rows(self._engine, "generate", latent=latent, label=label).reshape(count, BIN_FEATURES)
+        return Samples(features * self._scales_s, self._reference_db[nearest(features, self._references)], seed)
+
+    def _for_users(self, rays: Rays, function: Callable[[Runner, Rays], np.ndarray]) -> np.ndarray:
+        if not isinstance(rays, Rays):
+            raise InputError(f"Give Rays, from read_rays or Rays.from_arrays, not a {type(rays).__name__}.")
+        self._require_known_unit(rays)
+        engine, total = self._engine, len(rays.fields["delay_s"])
+        if not isinstance(engine, OnnxEngine) or (workers := min(engine.workers, total // _LEAST_RAYS)) < 2:
+            return _joined([function(engine, part) for part in rays.batches(_BATCH_RAYS)])
+        # A core for each batch also spreads the making of features, and loses little when other programs are busy.
+        with ThreadPoolExecutor(workers) as pool:
+            parts = rays.batches(min(_BATCH_RAYS, -(-total // workers)))
+            return _joined(list(pool.map(partial(function, engine.worker), parts)))
+
+    def _require_known_unit(self, rays: Rays) -> None:
+        low, high = self.config.delay_range_s
+        first_s = np.minimum.reduceat(rays.fields["delay_s"], rays.starts)
+        if (far := (first_s < low / _OTHER_UNIT) | (first_s > high * _OTHER_UNIT)).any():
+            raise InputError(
+                f"The shortest delay of user number {far.argmax()} (from 0) is {first_s[far.argmax()]:.2g} s, but this "
+                f"model was trained on delays of {low:.2g} to {high:.2g} s. Check the unit of the delay column."
+            )
+
+    def _binned(self, rays: Rays) -> np.ndarray:
+        return mean_delays(rays) / self._scales_s
+
+    def _predict(self, engine: Runner, rays: Rays) -> np.ndarray:
+        if self.config.predictor == "bins":
+            return _in_rows(engine, "predict", features=self._binned(rays))
+        powers = np.exp(_in_rows(engine, "rays", features=ray_features(rays)))
+        return _in_rows(engine, "predict", features=np.log(np.add.reduceat(powers, rays.starts)))
+
+    def _distance(self, engine: Runner, rays: Rays) -> np.ndarray:
+        rows = MOST_COSINES // self.config.risk_references if self.device == "cpu" else BATCH_ROWS
+        return _in_rows(engine, "distance", min(rows, BATCH_ROWS), features=self._binned(rays))
+
+
+def _in_rows(engine: Runner, stage: str, rows: int = BATCH_ROWS, **inputs: np.ndarray) -> np.ndarray:
+    """A stage's output, computed some `rows` at a time."""
+    starts = range(0, len(next(iter(inputs.values()))), rows)
+    parts = ({name: engine.asarray(x[start : start + rows]) for name, x in inputs.items()} for start in starts)
+    return _joined([to_numpy(engine.run(stage, **part)[0]) for part in parts])
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(parts) if parts else np.empty(0, np.float32)
