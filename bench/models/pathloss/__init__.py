@@ -1,0 +1,1 @@
+"""Path loss from rays: the published comparison, and speed."""

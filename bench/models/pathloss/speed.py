@@ -1,0 +1,56 @@
+"""Timing prediction from rays in memory, beside scikit-learn."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import cycle
+
+import numpy as np
+
+from bench.models.pathloss.boosting import Boosting
+from bench.race import markdown, race
+from reference.models.pathloss.users import split_users
+from runtime.models.pathloss.features import mean_delays
+from runtime.models.pathloss.model import PathLoss
+from runtime.models.pathloss.rays import Rays
+
+# What predicts the loss, and what finds the distances for the flag.
+System = tuple[Callable[[Rays], object], Callable[[Rays], object]]
+
+
+def our_system(model: PathLoss) -> System:
+    return model.predict, model.risk
+
+
+def peer_system(rays: Rays, references: int) -> System:
+    """Boosting trained on these users, and the search for the nearest of as many references as ours has."""
+    from sklearn.neighbors import NearestNeighbors
+    from sklearn.preprocessing import normalize
+
+    # Between rows of length 1 the Euclidean search finds the same user, and is faster than the cosine one.
+    known = normalize(mean_delays(rays[np.arange(references) % len(rays)]))
+    search = NearestNeighbors(n_neighbors=1, algorithm="brute").fit(known)
+    boosting = Boosting(split_users(rays, 1.0, 0), 0)
+    return boosting.predict, lambda users: search.kneighbors(normalize(mean_delays(users)))
+
+
+def _serve(functions: Sequence[Callable[[Rays], object]], batches: Iterator[Rays]) -> None:
+    users = next(batches)
+    for function in functions:
+        function(users)
+
+
+def time_systems(systems: Mapping[str, System], rays: Rays, sizes: Sequence[int], seconds: float) -> str:
+    """A table of median times."""
+    rows = [["system", "users", "path loss, ms", "with the flag, ms"]]
+    random = np.random.default_rng(0)
+    for size in sizes:
+        batches = [rays[users] for users in random.integers(len(rays), size=(np.clip(10_000 // size, 1, 100), size))]
+        calls = {
+            (name, parts): partial(_serve, system[:parts], cycle(batches))
+            for name, system in systems.items()
+            for parts in (1, 2)
+        }
+        times = race(calls, seconds)
+        for name in systems:
+            rows.append([name, f"{size:,}", *(f"{1e3 * np.median(times[name, parts]):,.2f}" for parts in (1, 2))])
+    return markdown(rows)
