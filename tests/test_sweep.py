@@ -4,6 +4,7 @@ import csv
 import gzip
 import math
 import pickle
+import re
 import warnings
 
 import numpy as np
@@ -15,10 +16,11 @@ from bench.models.deepsc import protocol
 from bench.models.deepsc import sweep as deepsc
 from bench.scores import corpus_bleu, score_texts
 from bench.sweep import Settings, run_sweep, study
+from bench.sweep.command import sweep as sweep_command
 from bench.workload import SAMPLES
-from runtime import Frames, InputError, Rayleigh
+from runtime import Frames, InputError, Rayleigh, console
 from runtime.quantizer import Quantizer
-from tests.conftest import SHARED, command, made_once, open_link, random_frames
+from tests.conftest import ROOT, SHARED, command, made_once, open_link, random_frames
 from tests.public_format import plain_link
 
 pytestmark = pytest.mark.filterwarnings("ignore::runtime.LossyTextWarning")
@@ -253,7 +255,7 @@ def test_the_command(shipped, tmp_path):
     options = "-m bench sweep --channel awgn --channel Rayleigh --snr -3:9:6,inf --samples 6 --out"
     result = command(*options.split(), tmp_path, cwd=shipped.parent.parent)
     assert result.returncode == 0, result.stderr
-    assert len(result.stdout.splitlines()) == 10
+    assert len(result.stdout.splitlines()) == 12
     assert "8 of 8" in result.stderr
     with (tmp_path / "results.csv").open(encoding="utf-8") as file:
         assert [row["bleu1"] for row in csv.DictReader(file) if row["snr_db"] == "inf"] == ["1", "1"]
@@ -261,7 +263,37 @@ def test_the_command(shipped, tmp_path):
     assert f"rayleigh at inf dB\nsent:     {LINES[0]}\nreceived: {LINES[0]}" in (tmp_path / "examples.txt").read_text()
 
 
-def test_a_bad_range_exits_with_status_2_before_an_export(tmp_path):
-    result = command("-m", "bench", "sweep", "--snr", "18:0:3", "--out", "out", cwd=tmp_path)
+@pytest.mark.parametrize("mistake", ["--snr 18:0:3", "--data empty.txt"])
+def test_a_mistake_exits_with_status_2_before_an_export(tmp_path, mistake):
+    (tmp_path / "empty.txt").touch()
+    result = command("-m", "bench", "sweep", *mistake.split(), "--out", "out", cwd=tmp_path)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == ["empty.txt"]
+
+
+def test_too_many_frames_are_refused(odd, monkeypatch):
+    monkeypatch.setattr("bench.models.deepsc.corpus.MAX_POSITIONS", 1200)
+    with pytest.raises(InputError, match="limit of 100 frames"):
+        rows(odd)
+
+
+def test_the_manual(shipped, odd, pickled, embedder, tmp_path, monkeypatch, capsys):
+    """Each command but those for a cluster, on one sentence, and the Python example."""
+    pytest.importorskip("sionna")
+    page = (ROOT / "docs/sweep.md").read_text("utf-8").replace("\\\n", "")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    (tmp_path / "bundles").mkdir()
+    (tmp_path / "bundles/deepsc").symlink_to(shipped)
+    (tmp_path / "bundles/mine").symlink_to(odd)
+    for name in ("test.txt", "train.txt"):
+        (tmp_path / name).write_text("The vote.\n")
+    (app := console.application()).command()(sweep_command)
+    commands = re.findall(r"^python -m bench sweep (?!.*--scheduler)(.*)", page, re.MULTILINE)
+    for options in map(str.split, commands):
+        app([*options, "--samples", "1", "--no-plots"], standalone_mode=False)
+        assert (tmp_path / options[options.index("--out") + 1] / "results.csv").exists()
+    assert len(commands) >= 5
+    capsys.readouterr()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert "clip" in capsys.readouterr().out

@@ -7,11 +7,12 @@ import typer
 from typer import Option
 
 from bench.sweep.ranges import parse_numbers
-from bench.sweep.run import run_sweep
+from bench.sweep.run import require_runner, run_sweep
 from bench.sweep.settings import Settings
 from bench.workload import default_bundle
 from runtime import console
 from runtime.channels import Equalizer, Fading
+from runtime.models import part
 from runtime.options import LengthPenalty
 
 Many = list[str] | None
@@ -72,12 +73,14 @@ def sweep(
         engine=engine,
         **{name: values for name, values in axes.items() if values},
     )
-    if not bundle:  # after the checks, since an export takes a while
+    if not bundle:  # an export takes a while, so mistakes are looked for first
+        require_runner(scheduler)
+        part("bench", "deepsc", "sweep").STUDY.check(settings)
         settings = settings.model_copy(update={"bundles": (default_bundle(None),)})
     try:
         done = run_sweep(settings, out, scheduler=scheduler, plots=plots, progress=True)
     except KeyboardInterrupt:
         console.note("Interrupted. The same command resumes.")
         raise typer.Exit(130) from None
-    print(done.table, console.printable(done.caption), sep="\n")
+    print(done.table, console.printable(done.caption), sep="\n\n")
     console.note(f"Measured in {done.seconds:.2f} s, after loading. The results are in {out}.")

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from bench.race import markdown
 from bench.sweep.metric import Metric
 from bench.sweep.results import Result
 from bench.sweep.study import Row
@@ -42,7 +43,7 @@ def write_examples(results: Sequence[Result], caption: str, folder: Path) -> Non
 
 
 def format_table(rows: Sequence[Row], metrics: Sequence[Metric]) -> str:
-    """The printed metrics in aligned columns, each with the longer side of its interval."""
+    """The printed metrics, each with the longer side of its interval."""
 
     def figure(row: Row, metric: Metric) -> str:
         value, style = row[metric.name], ".2e" if metric.scale == "log" else ".3f"
@@ -57,7 +58,4 @@ def format_table(rows: Sequence[Row], metrics: Sequence[Metric]) -> str:
     for row in rows:
         place = [printable(str(row[axis] or "-")) for axis in axes[:-1]]
         table.append([*place, f"{row['snr_db']:g}", *(figure(row, metric) for metric in shown)])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join(
-        "  ".join(f"{text:{'<' if i < 2 else '>'}{widths[i]}}" for i, text in enumerate(line)) for line in table
-    )
+    return markdown(table)

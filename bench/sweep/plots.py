@@ -24,6 +24,7 @@ _MARKERS = "os^vDPX<"
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 9,
+    "legend.title_fontsize": 6.5,
     "axes.grid": True,
     "grid.alpha": 0.3,
     "lines.linewidth": 1.2,
@@ -33,6 +34,7 @@ _STYLE: dict[Any, Any] = {
 }
 _TITLES = {"awgn": "AWGN", "rayleigh": "Rayleigh", "rician": "Rician", "none": "No channel"}
 _COLUMNS = 3
+_LEGEND_CHARACTERS = 50  # what one column of a journal holds
 
 
 class _Axis:
@@ -81,6 +83,12 @@ def _draw(axes: Axes, axis: _Axis, rows: list[Row], metric: Metric, look: dict[s
         axes.plot(axis.place(x), beside, color=look["color"], linestyle=":", marker="." if len(x) == 1 else "")
 
 
+def _label(study: Study, result: Result, with_bits: bool) -> str:
+    bits = f", {result.cell.bits} bits" if with_bits and result.cell.bits else ""
+    remark = f" ({remark})" if (remark := study.remark(result.row)) else ""
+    return textwrap.fill(printable(result.row["curve"] + bits + remark), _LEGEND_CHARACTERS)
+
+
 def _figure(study: Study, results: Sequence[Result], metric: Metric) -> Figure:
     axis = _Axis(study)
     channels = list(dict.fromkeys(result.cell.channel for result in results))
@@ -90,23 +98,21 @@ def _figure(study: Study, results: Sequence[Result], metric: Metric) -> Figure:
     columns = 2 if len(channels) == 4 else min(len(channels), _COLUMNS)
     rows, width = -(-len(channels) // columns), 3.5 if columns == 1 else 7.16  # one column of a journal, or two
     caption = textwrap.fill(printable(study.caption), int(20 * width))
-    legend_columns = min(columns, 2)
-    extra_lines = -(-(len(curves) + bool(metric.beside)) // legend_columns) + caption.count("\n") + 1
+    labels = [_label(study, curve[0], with_bits=not axis.bits) for curve in curves.values()]
+    legend_lines = sum(label.count("\n") + 1 for label in labels) + bool(metric.beside)
+    extra_lines = -(-legend_lines // min(columns, 2)) + caption.count("\n") + 1
     figure = Figure((width, 2.5 * rows + 0.16 * extra_lines), layout="constrained")
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
     handles = []
     for i, curve in enumerate(curves.values()):
-        cell, row, _ = curve[0]
-        look = {"color": _COLOURS[i % len(_COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]}
-        look["linestyle"] = "--" if cell.system.baseline else "-"
+        look: dict[str, Any] = {"color": _COLOURS[i % len(_COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]}
+        look["linestyle"] = "--" if curve[0].cell.system.baseline else "-"
         for axes, channel in zip(panels.flat, channels, strict=False):
             _draw(axes, axis, [result.row for result in curve if result.cell.channel == channel], metric, look)
-        bits = f", {cell.bits} bits" if cell.bits and not axis.bits else ""
-        remark = f" ({remark})" if (remark := study.remark(row)) else ""
-        handles.append(Line2D([], [], label=printable(row["curve"] + bits + remark), **look))  # type: ignore[arg-type]
+        handles.append(Line2D([], [], **look))
     if metric.beside:
-        label = next(other.label for other in study.metrics() if other.name == metric.beside)
-        handles.append(Line2D([], [], color="grey", linestyle=":", label=label))
+        labels += [other.label for other in study.metrics() if other.name == metric.beside]
+        handles.append(Line2D([], [], color="grey", linestyle=":"))
     for axes, channel in zip(panels.flat, channels, strict=False):
         axes.set_title(printable(_TITLES.get(channel, channel)))
         axis.mark(axes, any(math.isinf(axis.value(row)) for cell, row, _ in results if cell.channel == channel))
@@ -116,9 +122,8 @@ def _figure(study: Study, results: Sequence[Result], metric: Metric) -> Figure:
         axes.set_ylabel(metric.label)
     _scale(panels[0, 0], metric, [result.row for result in results])
     legend = figure.legend(
-        handles, [str(handle.get_label()) for handle in handles],
-        loc="outside lower center", ncols=legend_columns, frameon=False, title=caption, title_fontsize=6.5,
-    )  # fmt: skip
+        handles, labels, loc="outside lower center", ncols=min(columns, 2), frameon=False, title=caption
+    )
     legend.get_title().set_multialignment("center")
     return figure
 

@@ -51,8 +51,7 @@ def run_sweep(
     `progress` shows notes and a bar on standard error.
     """
     folder, note = None if out is None else Path(out), console.note if progress else lambda _: None
-    if scheduler is not None:
-        require_extra("--scheduler", "distributed", "cluster")
+    require_runner(scheduler)
     study = find_study(settings.bundles)(settings)
     cells = make_grid(settings, study.baselines)
     if len(cells) * study.parts > MAX_TASKS:
@@ -92,6 +91,11 @@ def run_sweep(
 
                 write_plots(study, results, folder)
     return Sweep(rows, files.format_table(rows, study.metrics()), study.caption, seconds)
+
+
+def require_runner(scheduler: str | None) -> None:
+    if scheduler is not None:
+        require_extra("--scheduler", "distributed", "cluster")
 
 
 def _describe(study: Study) -> dict[str, Any]:

@@ -58,4 +58,6 @@ class LocalRunner:
         try:
             list(pool.map(measure, tasks, places) if lanes > 1 else map(measure, tasks, places))
         finally:
+            for turn in filter(None, places):  # none may wait for a task that is cancelled
+                turn.begins.set()
             pool.shutdown(cancel_futures=True)  # tasks under way are finished and kept

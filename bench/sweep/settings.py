@@ -9,7 +9,7 @@ from bench.sweep.media import Medium, as_media
 from runtime.architecture import Frozen, Precision
 from runtime.channels import MIN_SNR_DB, Equalizer, Fading
 from runtime.engines.choice import ENGINES
-from runtime.errors import InputError, explain
+from runtime.errors import InputError
 from runtime.quantizer import MAX_BITS, MIN_BITS
 from runtime.search import MAX_BEAM
 
@@ -51,7 +51,9 @@ class Settings(Frozen):
         try:
             super().__init__(**fields)
         except ValidationError as error:
-            raise InputError(f"Bad sweep settings. {explain(error)}.") from None
+            fault = error.errors()[0]  # a bad item also leaves its axis too short, which is no news
+            given = f", not {fault['input']!r}" if fault["msg"].startswith("Input should") else ""
+            raise InputError(f"{fault['loc'][0]}: {fault['msg'].removeprefix('Value error, ')}{given}.") from None
 
     @field_validator("snr_db")
     @classmethod

@@ -52,16 +52,25 @@ class Study(ABC):
     threads = 1
 
     def __init__(self, settings: Settings) -> None:
+        self.check(settings)
         self.settings, self.bundles = settings, list(settings.bundles)
         self.model = read_manifest(self.bundles[0]).architecture.model
-        asked = self.default_baselines if settings.baselines is None else settings.baselines
-        self.baselines = [name for name in asked if name != "none"]
+        self.baselines = self.chosen_baselines(settings)
         self._media = {medium.name: medium for medium in settings.channels}
-        if unread := [name for name in settings.changed() if name not in _ALWAYS_READ | self.options]:
-            raise InputError(f"A sweep of the {self.model} model takes no {' and no '.join(unread)}.")
+
+    @classmethod
+    def chosen_baselines(cls, settings: Settings) -> list[str]:
+        asked = cls.default_baselines if settings.baselines is None else settings.baselines
+        return [name for name in asked if name != "none"]
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        """Refuse whatever can be refused without opening a bundle."""
+        if unread := [name for name in settings.changed() if name not in _ALWAYS_READ | cls.options]:
+            raise InputError(f"A sweep of this model takes no {' and no '.join(unread)}.")
         named = [medium.name for medium in settings.channels if medium.function is None]
-        _require("channel", named, self.channel_names)
-        _require("baseline", self.baselines, [*self.baseline_labels, "none"])
+        _require("channel", named, cls.channel_names)
+        _require("baseline", cls.chosen_baselines(settings), [*cls.baseline_labels, "none"])
 
     @abstractmethod
     def metrics(self) -> Sequence[Metric]:

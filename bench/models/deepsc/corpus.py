@@ -17,6 +17,7 @@ from runtime.corpus import MAX_CORPUS_BYTES, read_lines, read_pickled_ids
 from runtime.errors import InputError, LossyTextWarning
 from runtime.tokenizer import WordTokenizer
 
+MAX_POSITIONS = 1 << 28  # frames times `max_tokens`, since short texts take far more memory than their file
 _CHUNK_TEXTS = 4096
 
 
@@ -42,6 +43,17 @@ def _chunks(path: Path, most: int | None) -> Iterator[list[str]]:
         yield chunk
 
 
+def _is_pickle(path: Path) -> bool:
+    return path.suffix.lower() in (".pkl", ".pickle")
+
+
+def require_text(path: Path) -> None:
+    """Refuse a missing or blank file. A pipe is not looked into, since it can be read only once."""
+    path.stat()
+    if path.is_file() and not _is_pickle(path) and not any(map(str.strip, read_lines(path))):
+        raise InputError(f"{path} holds no text.")
+
+
 def _too_large(path: Path) -> InputError:
     return InputError(f"{path} is over the limit of {MAX_CORPUS_BYTES >> 20} MiB. Use a part of it.")
 
@@ -54,7 +66,7 @@ class _Reader:
         self.words: dict[str, int] | None = None
         if bundle.manifest.tokenizer == "words":
             self.words = json.loads(bundle.file(TOKENIZER).read_bytes())["token_to_idx"]
-        self._next_id, self._name = self.config.vocabulary, bundle.path.name
+        self._next_id, self._name, self._count = self.config.vocabulary, bundle.path.name, 0
         self._tokens: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
 
@@ -67,6 +79,10 @@ class _Reader:
             self.add_ids(*self._tokenizer.encode(texts))
 
     def add_ids(self, ids: np.ndarray, counts: np.ndarray) -> None:
+        most = MAX_POSITIONS // self.config.max_tokens
+        self._count += int(np.maximum(-(-counts // (self.config.max_tokens - 2)), 1).sum())
+        if self._count > most:
+            raise InputError(f"The data is over the limit of {most:,} frames. Use a part of it, or --samples.")
         tokens, text_index = framing.split(ids, counts, self.config.max_tokens)
         self._tokens.append(resized(tokens, self.config.max_tokens))
         self._frames.append(np.bincount(text_index))
@@ -90,7 +106,7 @@ class _Reader:
 def read_corpora(path: Path, bundles: Sequence[Bundle], most: int | None = None) -> list[Corpus]:
     """The first `most` texts of a text file or a `.pkl` file, for each bundle. Blank lines are left out."""
     readers = [_Reader(bundle) for bundle in bundles]
-    if from_text := path.suffix.lower() not in (".pkl", ".pickle"):
+    if from_text := not _is_pickle(path):
         for chunk in _chunks(path, most):
             for reader in readers:
                 reader.add_texts(chunk)

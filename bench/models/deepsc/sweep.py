@@ -10,7 +10,7 @@ from itertools import zip_longest
 import numpy as np
 
 from bench.models.deepsc import protocol
-from bench.models.deepsc.corpus import Corpus, read_corpora
+from bench.models.deepsc.corpus import Corpus, read_corpora, require_text
 from bench.models.deepsc.huffman import Huffman
 from bench.models.deepsc.metrics import text_metrics
 from bench.models.deepsc.rig import Rig
@@ -51,7 +51,6 @@ class DeepSCStudy(Study):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._public = settings.protocol == "public"
-        self._require_fit()
         bundles, data = [Bundle(path, graphs=False) for path in self.bundles], settings.data or SAMPLES
         self._corpora = read_corpora(data, bundles, settings.samples)
         self._bounds = _bounds(self._corpora, settings.repeats, protocol.BATCH if self._public else 1)
@@ -73,20 +72,24 @@ class DeepSCStudy(Study):
             self.snr_label = "SNR as the public code labels it (dB)"
         self._rigs: list[Rig] = []
 
-    def _require_fit(self) -> None:
-        settings = self.settings
-        if self._public:
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        super().check(settings)
+        baselines = cls.chosen_baselines(settings)
+        if settings.protocol == "public":
             fixed = {"beams", "bits", "equalizer", "fading", "length_penalty"}
-            asked = [name for name in settings.changed() if name in fixed] + ["baselines"] * bool(self.baselines)
+            asked = [name for name in settings.changed() if name in fixed] + ["baselines"] * bool(baselines)
             asked += ["channel of your own" for medium in settings.channels if medium.function][:1]
             if asked:
                 raise InputError(f"--protocol public does as the public code does, and takes no {' or '.join(asked)}.")
-        if settings.huffman_data and not self.baselines:
+        if settings.huffman_data and not baselines:
             raise InputError("--huffman-data is for the baselines. Add --baseline ldpc or --baseline turbo.")
-        if self.baselines:
+        if baselines:
             require_extra("--baseline", "sionna", "sionna")
         if settings.similarity:
             require_extra("--similarity", "transformers", "similarity")
+        for path in filter(None, (settings.data, settings.huffman_data)):
+            require_text(path)
 
     def _huffman(self, bundle: Bundle, corpus: Corpus) -> Huffman:
         config, source = bundle.config(DeepSCConfig), self.settings.huffman_data
