@@ -1,9 +1,10 @@
 """Predicting path loss from rays, flagging the predictions at risk, and generating samples."""
 
+import os
 import secrets
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from numbers import Real
 from typing import NamedTuple
 
@@ -88,9 +89,8 @@ class PathLoss(StageModel[Config]):
         if not isinstance(engine, OnnxEngine) or (workers := min(engine.workers, total // _LEAST_RAYS)) < 2:
             return _joined([function(engine, part) for part in rays.batches(_BATCH_RAYS)])
         # A core for each batch also spreads the making of features, and loses little when other programs are busy.
-        with ThreadPoolExecutor(workers) as pool:
-            parts = rays.batches(min(_BATCH_RAYS, -(-total // workers)))
-            return _joined(list(pool.map(partial(function, engine.worker), parts)))
+        parts = rays.batches(min(_BATCH_RAYS, -(-total // workers)))
+        return _joined(list(_pool(engine.workers, os.getpid()).map(partial(function, engine.worker), parts)))
 
     def _require_known_unit(self, rays: Rays) -> None:
         low, high = self.config.delay_range_s
@@ -113,6 +113,12 @@ class PathLoss(StageModel[Config]):
     def _distance(self, engine: Runner, rays: Rays) -> np.ndarray:
         rows = MOST_COSINES // self.config.risk_references if self.device == "cpu" else BATCH_ROWS
         return _in_rows(engine, "distance", min(rows, BATCH_ROWS), features=self._binned(rays))
+
+
+@cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    """Starting threads costs as much as hundreds of users. A forked `process` inherits none, and gets its own."""
+    return ThreadPoolExecutor(workers)
 
 
 def _in_rows(engine: Runner, stage: str, rows: int = BATCH_ROWS, **inputs: np.ndarray) -> np.ndarray:
