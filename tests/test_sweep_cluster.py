@@ -97,3 +97,9 @@ def test_a_scheduler_that_does_not_answer_is_reported(odd, monkeypatch):
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="No Dask scheduler answers"):
             run_sweep(Settings(bundles=[odd]), scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+
+
+@pytest.mark.parametrize("address", ["", "8786", "nonsense://"])
+def test_a_bad_address_is_reported(odd, address):
+    with pytest.raises(InputError, match="is not an address"):
+        run_sweep(Settings(bundles=[odd]), scheduler=address)

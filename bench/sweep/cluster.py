@@ -1,5 +1,6 @@
 """Measuring on a Dask cluster, whose workers share no files with the caller."""
 
+import logging
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import cloudpickle
 from distributed import Client, KilledWorker, Worker, WorkerPlugin, as_completed, get_worker
+from distributed.comm import get_address_host_port
 
 from bench.sweep.grid import Cell
 from bench.sweep.runners import Loaded, Task, load_systems
@@ -93,13 +95,23 @@ class ClusterRunner:
             keep(*result)
 
 
+def _untraced(record: logging.LogRecord) -> bool:
+    """Dask logs tracebacks for a lost scheduler, which gets one message here."""
+    return not record.exc_info
+
+
 @contextmanager
 def open_cluster(address: str, name: str, study: Study, cells: Sequence[Cell]) -> Iterator[ClusterRunner]:
     """A runner on the scheduler at `address`. It replaces what a killed sweep of the same `name` left there."""
     try:
+        get_address_host_port(address)
+    except (ValueError, NotImplementedError):
+        raise InputError(f"--scheduler {address!r} is not an address such as tcp://HOST:8786.") from None
+    try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address} ({error}). Start one with: dask scheduler") from None
+    (log := logging.getLogger("distributed.client")).addFilter(_untraced)
     try:
         client.register_plugin(_Residence(study, cells), name)
         yield ClusterRunner(client, name)
@@ -114,3 +126,4 @@ def open_cluster(address: str, name: str, study: Study, cells: Sequence[Cell]) -
             with suppress(OSError, ValueError):
                 client.unregister_worker_plugin(name)
         client.close()
+        log.removeFilter(_untraced)
