@@ -1,0 +1,169 @@
+"""Train a constellation and its decoder through a learned model of a simulated or measured channel."""
+
+import copy
+import math
+from itertools import count
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reference.models.autoencoder.layers import MDN
+from reference.models.autoencoder.network import AutoencoderNetwork
+from reference.models.autoencoder.settings import PRESETS, Settings
+from reference.models.autoencoder.tasks import ChannelFit, LinkFit, collect
+from reference.storage import Source, load_model, new_source
+from reference.training import Run, Schedule
+from runtime.arrays import to_numpy
+from runtime.bundle import Bundle
+from runtime.errors import InputError
+from runtime.models.autoencoder.channels import RandomMixture, SymbolChannel, named_channel
+from runtime.models.autoencoder.config import Config
+from runtime.models.autoencoder.constellations import energy, qam
+from runtime.models.autoencoder.measured import Measurement
+from runtime.models.autoencoder.samples import Samples
+
+__all__ = ["PRESETS", "Settings", "train"]
+
+FIRST_FIT = "channel-0"
+ADAM_EPSILON = 1e-7
+FINAL_TEMPERATURE = 0.05
+_STAGES, _LAST_STAGE_ROUNDS = 10, 5
+_LEAST_PAIRS_A_CLASS = 100
+_FRAMES_A_FIT = 1 << 32
+_SIZES = ("bits", "dimension", "components", "hidden")
+
+
+def annealing(config: Config, rounds: int, anneal: bool) -> list[tuple[float, int]]:
+    """The stages of training: each one's temperature and rounds."""
+    if config.type != "symbol_estimation_map":
+        return [(1.0, rounds)]
+    if not anneal:
+        return [(FINAL_TEMPERATURE, rounds)]
+    earlier, each = min(rounds, _STAGES) - 1, -(-rounds // _STAGES)
+    stages = [(FINAL_TEMPERATURE ** (stage / earlier), each) for stage in range(earlier)]
+    return [*stages, (FINAL_TEMPERATURE, max(each, _LAST_STAGE_ROUNDS))]
+
+
+def falling(steps: int, rate: float, final_rate: float) -> Schedule:
+    """Adam, at a rate that falls by a constant factor."""
+    return Schedule(
+        steps, rate, "adam", decay=1.0, final_rate=final_rate, geometric=True, epsilon=ADAM_EPSILON, validations=1
+    )
+
+
+class Training:
+    """One training of `network`, which first sends `points`. Without a `channel`, `measured` holds all its samples."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        run: Run,
+        network: AutoencoderNetwork,
+        points: np.ndarray,
+        channel: SymbolChannel | None,
+        measured: Samples | None = None,
+    ) -> None:
+        self._settings, self._run, self._network, self._channel = settings, run, network, channel
+        self._first_points, self._measured = torch.from_numpy(points), measured
+        self._warm = bool(network.points.any())
+        self._fixed = network.points.clone() if self._warm else self._first_points
+        self._moving = settings.freeze != "encoder"
+        wanted = not isinstance(channel, RandomMixture) if settings.refit is None else settings.refit
+        self._refits = wanted and self._moving and channel is not None
+        self._rounds = min(settings.rounds, settings.steps)
+        self._round_steps, self._fits = settings.steps // self._rounds, count()
+
+    def _points(self) -> Tensor:
+        return self._network.encoder()[0].detach() if self._moving else self._fixed
+
+    def _fit_channel(self, points: Tensor, steps: int) -> None:
+        """Starts from the current weights or from fresh ones, whichever explain the new samples better."""
+        settings, mdn, number = self._settings, self._network.mdn, next(self._fits)
+        if self._channel:
+            channel = self._channel.moved(to_numpy(points), (number + 1) * _FRAMES_A_FIT)
+            samples = collect(channel, max(_LEAST_PAIRS_A_CLASS, settings.pairs // len(points)))
+        else:
+            assert self._measured is not None
+            samples = self._measured
+        fresh = MDN(self._network.config).to(self._run.device)
+        fresh.unit.fill_(8.0 ** round(math.log(samples.energy(), 64)))
+        task = ChannelFit(mdn, points, samples, settings.channel_batch, settings.balance).to(self._run.device)
+        if not (number or self._warm) or task.loss_of(fresh) < task.loss_of(mdn):
+            mdn.load_state_dict(fresh.state_dict())
+        self._run.fit(f"channel-{number}", task, falling(steps, settings.channel_rate, settings.channel_final_rate))
+
+    def _link(self, temperature: float, moving: bool) -> LinkFit:
+        settings, network = self._settings, self._network
+        network.encoder.requires_grad_()
+        network.decoder.requires_grad_(settings.freeze != "decoder")
+        true = settings.validate_on == "channel" and (self._refits or not self._moving)
+        return LinkFit(
+            network.config, network.encoder if moving else self._points(), network.mdn, network.decoder,
+            settings.batch, temperature, settings.centring, self._channel if true else None,
+        )  # fmt: skip
+
+    def train(self) -> AutoencoderNetwork:
+        settings, network, run = self._settings, self._network.to(self._run.device), self._run
+        long_steps, refit_steps = -(-settings.steps // 3), settings.refit_steps or self._round_steps
+        self._fit_channel(self._first_points, settings.channel_steps or long_steps)
+        each_round = Schedule(self._round_steps, 0, settings.optimizer, epsilon=ADAM_EPSILON, validations=1)
+        stages = annealing(network.config, self._rounds, settings.anneal)
+        rates = enumerate(np.geomspace(settings.learning_rate, settings.final_rate, sum(n for _, n in stages)))
+        for temperature, rounds in stages:
+            lowest, best = math.inf, {}
+            for _ in range(rounds):
+                number, rate = next(rates)
+                if number and self._refits:
+                    self._fit_channel(self._points(), refit_steps)
+                schedule = each_round._replace(learning_rate=float(rate))
+                loss = run.fit(f"link-{number + 1}", self._link(temperature, self._moving), schedule)["validation_loss"]
+                if loss < lowest:
+                    lowest, best = loss, copy.deepcopy(network.state_dict())
+            network.load_state_dict(best)
+        if settings.polish and self._refits:
+            self._fit_channel(self._points(), 2 * refit_steps)
+        if settings.polish and settings.freeze != "decoder":
+            rate = min(settings.learning_rate, 1e-2)
+            run.fit("decoder", self._link(stages[-1][0], False), falling(long_steps, rate, rate / 100))
+        return network.settle(self._points())
+
+
+def _network(settings: Settings) -> AutoencoderNetwork:
+    given = settings.model_dump(include=set(Config.model_fields), exclude_unset=settings.start is not None)
+    if not settings.start:
+        return AutoencoderNetwork(Config(**given))
+    start = load_model(Bundle(settings.start, graphs=False, model="autoencoder"))
+    old = start.config.model_dump()
+    if changed := [name for name in _SIZES if given.get(name, old[name]) != old[name]]:
+        raise InputError(f"{settings.start} has {changed[0]} {old[changed[0]]}, not {given[changed[0]]}.")
+    network = AutoencoderNetwork(Config(**old | given))
+    network.load_state_dict(start.state_dict(), strict=False)
+    return network
+
+
+def _measured(settings: Settings, network: AutoencoderNetwork, run: Run) -> tuple[np.ndarray, Samples]:
+    assert settings.data is not None
+    points, samples, factor = Measurement(settings.data, network.config).for_training()
+    if factor != 1:
+        run.note(f"The sent and the received symbols are multiplied by {factor:.4g}, for messages of unit energy.")
+    deviation = math.sqrt(energy(samples.values - points[samples.messages]) / points.shape[1])
+    run.note(f"{len(samples):,} measured samples, with a noise deviation of {deviation:.4g}.")
+    network.noise_deviation.fill_(min(max(deviation, 1e-6), 1e6))
+    return points, samples.shuffled(np.random.default_rng(settings.seed))
+
+
+def train(settings: Settings, run: Run) -> Source:
+    network = _network(settings)
+    if settings.data:
+        points, samples = _measured(settings, network, run)
+        training, origin = Training(settings, run, network, points, None, samples), "measured data"
+    else:
+        config = network.config
+        points = to_numpy(network.points).copy() if settings.start else qam(config.bits, config.dimension)
+        channel = named_channel(
+            settings.channel, points, settings.snr, settings.seed, noise_deviation=float(network.noise_deviation),
+            draw=settings.draw, iq_imbalance=settings.iq_imbalance, iq_phase_deg=settings.iq_phase,
+        )  # fmt: skip
+        training, origin = Training(settings, run, network, points, channel), repr(channel)
+    return new_source(training.train(), None, "", f"trained on {origin}")
