@@ -1,0 +1,1 @@
+"""The autoencoder's baselines, sweep, published tables and speed."""

@@ -1,0 +1,124 @@
+"""Symbol error rate against SNR, beside QAM."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
+import numpy as np
+
+from bench.models.autoencoder.optimal import Detector, optimal_detector
+from bench.sweep.grid import Cell, System
+from bench.sweep.metric import Metric, ratio
+from bench.sweep.settings import Settings
+from bench.sweep.study import Study
+from bench.sweep.tally import Tally
+from bench.trained import open_model
+from runtime.arrays import from_pairs, to_numpy, to_pairs
+from runtime.bundle import WEIGHTS, Bundle
+from runtime.channels import AnyChannel
+from runtime.engines.onnx import available_cores
+from runtime.errors import InputError
+from runtime.frames import Frames
+from runtime.models.autoencoder.channels import NAMES, ScaledAWGN, SymbolChannel, levelled_deviation, named_channel
+from runtime.models.autoencoder.config import Config
+from runtime.models.autoencoder.constellations import energy, qam
+from runtime.models.autoencoder.model import Autoencoder
+
+DEFAULT_MESSAGES = 1_000_000
+_PART = 1 << 22
+_SLAB = 1 << 15
+_MOST_PARTS, _MOST_MESSAGES = 4096, 10**12
+
+
+def _through_frames(channel: AnyChannel, points: np.ndarray, symbols: np.ndarray) -> np.ndarray:
+    """A channel for frames expects symbols of unit energy, so they are scaled on the way in and out."""
+    size = math.sqrt(energy(points) / symbols.shape[1])
+    return to_numpy(channel(Frames(symbols / size, np.full(len(symbols), symbols.shape[1]))).symbols) * size
+
+
+class AutoencoderStudy(Study):
+    """Every message is sent equally often. The baselines know a named channel's law, but not its draws."""
+
+    options = frozenset({"samples"})
+    channel_names = (*NAMES, "none")
+    baseline_labels = {"qam": "QAM, optimal detector", "optimal": "Same constellation, optimal detector"}
+    default_baselines = ("qam",)
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._count = settings.samples or DEFAULT_MESSAGES
+        if self._count * settings.repeats > _MOST_MESSAGES:
+            raise InputError(f"A point takes at most {_MOST_MESSAGES:,} messages.")
+        self._size = max(_PART // settings.repeats, -(-self._count // _MOST_PARTS))
+        self.parts, self.identity = -(-self._count // self._size), {"messages": self._count}
+        self._configs, self._points, self._energies = [], [], []
+        for path in self.bundles:
+            weights = (bundle := Bundle(path, graphs=False)).tensors(WEIGHTS)
+            self._configs.append(bundle.config(Config))
+            self._points.append(weights["points"].astype(np.float32))
+            self._energies.append(float(weights["adapted_energy"]))
+        named = [medium.name for medium in settings.channels if medium.function is None]
+        channels = [self._channel(Cell(System(0), name, None, settings.snr_db[-1])) for name in named]
+        self.caption = f"{self._count * settings.repeats:,} messages a point, with 95% intervals."
+        if any(channel.spread or channel.scattered for channel in channels):
+            self.caption += " The receiver does not know the gain; its mean input energy is held fixed."
+        self._models: dict[System, Autoencoder] = {}
+
+    def metrics(self) -> Sequence[Metric]:
+        return [Metric("ser", "Symbol error rate", ratio("errors", "symbols"), "share", scale="log", printed=True)]
+
+    def load(self, system: System) -> tuple[str, str]:
+        self._detector = lru_cache(64)(self._new_detector)
+        if system.baseline:
+            return "numpy", "fp32"
+        path, engine = self.bundles[system.bundle], self.settings.engine
+        if engine == "torch":
+            model = open_model(Autoencoder, path, engine, system.precision)
+        else:
+            model = Autoencoder.load(path, engine, precision=system.precision, threads=self.threads)
+        self._models[system], self.lanes = model, available_cores() if model.engine == "onnx" else 1
+        return model.engine, model.precision
+
+    def _constellation(self, system: System) -> np.ndarray:
+        config = self._configs[system.bundle]
+        return qam(config.bits, config.dimension) if system.baseline == "qam" else self._points[system.bundle]
+
+    def _channel(self, cell: Cell, first: int = 0) -> SymbolChannel:
+        points, name = self._constellation(cell.system), "awgn" if cell.channel == "none" else cell.channel
+        deviation = levelled_deviation(self._energies[cell.system.bundle], points.shape[1], cell.snr_db)
+        return named_channel(
+            name, points, cell.snr_db, self.settings.seed, noise_deviation=deviation, first_frame=first
+        )
+
+    def _custom(self, cell: Cell) -> bool:
+        return any(medium.name == cell.channel and medium.function for medium in self.settings.channels)
+
+    def _new_detector(self, cell: Cell) -> Detector:
+        unknown = ScaledAWGN(self._constellation(cell.system), 0, 0)
+        return optimal_detector(unknown if self._custom(cell) else self._channel(cell))
+
+    def _errors(self, cell: Cell, repeat: int, start: int, count: int) -> int:
+        points, first = self._constellation(cell.system), repeat * self._count + start
+        channel = (
+            partial(_through_frames, self.channel(cell, repeat, start), points)
+            if self._custom(cell)
+            else self._channel(cell, first)
+        )
+        if not cell.system.baseline:
+            return self._models[cell.system].count_errors(channel, count)
+        detect, errors = self._detector(cell), 0
+        for done in range(0, count, _SLAB):
+            messages = (first + np.arange(done, min(done + _SLAB, count))) % len(points)
+            errors += int((detect(to_pairs(channel(from_pairs(points)[messages]))) != messages).sum())
+        return errors
+
+    def measure(self, cell: Cell, part: int) -> Tally:
+        start, repeats = part * self._size, self.settings.repeats
+        count = min(self._size, self._count - start)
+        errors = sum(self._errors(cell, repeat, start, count) for repeat in range(repeats))
+        sent = count * repeats
+        sums, products = np.array([errors, sent], float), np.array([[errors, errors], [errors, sent]], float)
+        return Tally(sent, ["errors", "symbols"], sums, products, {}, [])
+
+
+STUDY = AutoencoderStudy
