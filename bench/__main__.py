@@ -8,6 +8,8 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from bench.adapters import adapters
+from bench.sweep.command import sweep
 from bench.systems import PEERS, SUITE, Case, Spec, best_device
 from bench.training import train
 from bench.workload import SAMPLES, default_bundle
@@ -138,10 +140,8 @@ def plot(runs: list[Path], out: Annotated[Path, typer.Option(help="A .png, .pdf 
     plot_speedups(runs, out)
 
 
-app.command()(train)
-for name in ("sweep.command:sweep", "adapters:adapters"):  # TODO
-    with __import__("contextlib").suppress(ImportError):
-        app.command()(__import__("pkgutil").resolve_name("bench." + name))
+for command in sweep, train, adapters:
+    app.command()(command)
 for name, purpose in (
     ("reproduce", "Train a model and print a published table, with our figures beside it."),
     ("speed", "Time a model beside its peers."),

@@ -46,7 +46,7 @@ def _command(model: str, training: ModuleType) -> Callable[..., None]:
     ]
     for name, field in training.Settings.model_fields.items():
         default = training.PRESETS.get("default", {}).get(name, None if field.is_required() else field.default)
-        shown = False if default is None else str(default)
+        shown = False if default is None else f"{default:g}" if isinstance(default, float) else str(default)
         options.append(_option(name, field.annotation | None, field.description, shown=shown))
     command.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
     command.__annotations__ = {option.name: option.annotation for option in options}
