@@ -125,6 +125,7 @@ def test_the_grid_of_regions_changes_no_decision(model, adaptations, monkeypatch
     expected = model.receive(symbols)
     monkeypatch.setattr(regions, "DRAW_AFTER", 50_000)
     assert np.array_equal(model.receive(symbols), expected)
+    assert [model.receive(symbols[i : i + 1]).item() for i in range(100)] == expected[:100].tolist()
     assert name == "hard" or (model._receiver.regions._grid[1] >= 0).mean() > 0.2
 
 

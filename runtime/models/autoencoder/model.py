@@ -98,6 +98,8 @@ class Autoencoder(StageModel[Config]):
     def receive(self, symbols: Array) -> Array:
         """The likeliest messages, int32 `[n]`, for complex `[n, symbols]`."""
         values, receiver = as_values(checked_symbols(symbols, self.config.symbols)), self._receiver
+        if 0 < len(values) <= self._slab:
+            return like(self._decide(receiver, self._engine, values), values)
         return self._gathered(values, lambda engine, rows: self._decide(receiver, engine, values[rows]))
 
     def probabilities(self, symbols: Array) -> Array:

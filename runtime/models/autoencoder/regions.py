@@ -77,10 +77,13 @@ class Regions:
             self._missed += len(values)
             return network(values)[0]
         step, cells = self._grid
-        places = values * (1 / step) + SIDE / 2
-        places = places.clip(0, SIDE - 1, places).astype(np.int32)
+        if len(values) == 1:  # Python's own arithmetic beats a dozen calls of NumPy
+            i, q = (int(min(max(value / step + SIDE / 2, 0), SIDE - 1)) for value in values[0].tolist())
+            if (message := cells[i * SIDE + q]) >= 0:
+                return np.array([message], np.int32)
+        places = np.minimum(np.maximum(values * (1 / step) + SIDE / 2, 0), SIDE - 1).astype(np.int32)
         messages = cells.take(places[:, 0] * SIDE + places[:, 1]).astype(np.int32)
-        if len(rest := np.flatnonzero(messages < 0)):
+        if len(rest := (messages < 0).nonzero()[0]):
             self._missed += int(np.count_nonzero(messages[rest] == _OUTSIDE))
             messages[rest] = network(values.take(rest, axis=0))[0]
         return messages

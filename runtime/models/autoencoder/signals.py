@@ -23,6 +23,9 @@ def checked_messages(messages: Array, count: int) -> Array:
 
 def checked_symbols(symbols: Array, width: int) -> Array:
     """`symbols` as finite complex64 `[n, width]`. With one symbol a message, `[n]` will do."""
+    usual = isinstance(symbols, np.ndarray) and symbols.dtype == np.complex64 and symbols.shape[1:] == (width,)
+    if usual and np.vdot(symbols, symbols).real <= MAX_MAGNITUDE**2:  # several times faster than the checks below
+        return symbols
     symbols = as_array(symbols)
     xp = namespace(symbols)
     if not xp.isdtype(symbols.dtype, "complex floating"):
