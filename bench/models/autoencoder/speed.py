@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from runtime.models.autoencoder.regions import DRAW_AFTER
 
 _CHUNKS = {"cpu": (1 << 11, 1 << 13), "cuda": (1 << 18, 1 << 22)}
 _LEAST_AGREEMENT = 0.99
+_SYMBOLS_IN_TURN = 4096
 
 Work = Callable[[], object]
 
@@ -74,7 +76,7 @@ class _Peer:
 
 
 def _best_times(systems: dict[str, list[Work]], seconds: float, device: str) -> dict[str, float]:
-    """Each system's median seconds a call, in its best way."""
+    """Each system's mean seconds a call, in its best way."""
 
     def finished(way: Work) -> Work:
         return way if device == "cpu" else lambda: (way(), torch.cuda.synchronize())
@@ -82,7 +84,7 @@ def _best_times(systems: dict[str, list[Work]], seconds: float, device: str) -> 
     calls = {(name, i): finished(way) for name, ways in systems.items() for i, way in enumerate(ways)}
     with torch.inference_mode():
         times = race(calls, seconds)
-    return {name: min(median(times[name, i]) for i in range(len(ways))) for name, ways in systems.items()}
+    return {name: min(fmean(times[name, i]) for i in range(len(ways))) for name, ways in systems.items()}
 
 
 def _adaptations(network: AutoencoderNetwork, channel: SymbolChannel) -> dict[str, Adaptation]:
@@ -103,7 +105,8 @@ def measure_speed(model: Autoencoder, bundle: Path, peers: list[str], batches: l
     """The plain receiver runs on AWGN, and the adapted ones on uniform fading."""
     network, device, rows = load_model(Bundle(bundle, graphs=False)), model.device, []
     fading, count = model.channel("uniform-gain", TARGET_SNR_DB, 0), 1 << max(batches).bit_length() - 1
-    print(", ".join(describe_machine().values()))
+    machine = describe_machine()
+    print(f"{machine['gpu' if device == 'cuda' else 'cpu']}; PyTorch {machine['torch']}\n")
     adaptations = _adaptations(network, fading)
     torch.set_flush_denormal(True)  # spares PyTorch's softmax its slowest case
     for name, adaptation in adaptations.items():
@@ -113,14 +116,16 @@ def measure_speed(model: Autoencoder, bundle: Path, peers: list[str], batches: l
         rivals = {peer: _Peer(network, adaptation, device, peer == "compiled") for peer in peers}
         jobs: dict[tuple[str, int], dict[str, list[Work]]] = {}
         for batch in batches:
-            symbols: Any = channel.carry(np.arange(batch) % model.config.messages)
-            values = torch.from_numpy(to_pairs(symbols)).to(device)
-            symbols = symbols if device == "cpu" else torch.from_numpy(symbols).to(device)
+            # Our time depends on where the symbols fall, so small batches take turns.
+            messages = np.arange(max(1, _SYMBOLS_IN_TURN // batch) * batch) % model.config.messages
+            pool: list[Any] = np.split(channel.carry(messages), len(messages) // batch)
+            values = torch.from_numpy(to_pairs(pool[0])).to(device)
+            pool = pool if device == "cpu" else [torch.from_numpy(symbols).to(device) for symbols in pool]
             ways = {peer: list(rival.receiving(values)) for peer, rival in rivals.items()}
             for peer, (way, *_) in ways.items():
-                if np.mean(to_numpy(model.receive(symbols)) == to_numpy(way())) < _LEAST_AGREEMENT:
+                if np.mean(to_numpy(model.receive(pool[0])) == to_numpy(way())) < _LEAST_AGREEMENT:
                     raise ParityError(f"The {name} receiver decides otherwise than {peer} PyTorch.")
-            jobs["receive", batch] = {"ours": [partial(model.receive, symbols)], **ways}
+            jobs["receive", batch] = {"ours": [partial(next, map(model.receive, cycle(pool)))], **ways}
         ways = {peer: list(rival.counting(channel, count)) for peer, rival in rivals.items()}
         jobs["count_errors", count] = {"ours": [partial(model.count_errors, channel, count)], **ways}
         for (job, batch), systems in jobs.items():
