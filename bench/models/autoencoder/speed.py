@@ -78,10 +78,12 @@ class _Peer:
 def _best_times(systems: dict[str, list[Work]], seconds: float, device: str) -> dict[str, float]:
     """Each system's mean seconds a call, in its best way."""
 
-    def finished(way: Work) -> Work:
-        return way if device == "cpu" else lambda: (way(), torch.cuda.synchronize())
+    def finished(way: Work) -> None:
+        way()
+        if device == "cuda":
+            torch.cuda.synchronize()
 
-    calls = {(name, i): finished(way) for name, ways in systems.items() for i, way in enumerate(ways)}
+    calls = {(name, i): partial(finished, way) for name, ways in systems.items() for i, way in enumerate(ways)}
     with torch.inference_mode():
         times = race(calls, seconds)
     return {name: min(fmean(times[name, i]) for i in range(len(ways))) for name, ways in systems.items()}
