@@ -17,10 +17,12 @@ class SorterNetwork(SequenceNetwork):
     config: Config
     precisions = ("fp32", "fp16")
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, dropout: float = 0.0) -> None:
         super().__init__()
         self.config = config
-        self.decoder = Transformer(config.layer, config.decoder_layers, config.vocabulary, config.max_tokens)
+        self.decoder = Transformer(
+            config.layer, config.decoder_layers, config.vocabulary, config.max_tokens, dropout=dropout
+        )
         self.output = nn.Linear(config.layer.width, config.vocabulary)
         nn.init.normal_(self.decoder.embedding.tokens.weight, std=1 / config.layer.width)
         self.output.bias = nn.Parameter((torch.arange(config.vocabulary) < FIRST_DIGIT) * _NEVER, requires_grad=False)

@@ -25,6 +25,7 @@ class Settings(TrainingSettings):
     learning_rate: float = Field(default=3e-3, gt=0, description="AdamW's highest rate.")
     decay: float = Field(default=0.7, ge=0, le=1, description="The last share of steps, where the rate falls to 0.")
     uneven: float = Field(default=0.5, ge=0, le=1, description="The share of sequences with digit odds of their own.")
+    dropout: float = Field(default=0.1, ge=0, le=0.9, description="The share of activations dropped.")
     layers: int = Field(default=3, description="Decoder layers.")
     width: int = Field(default=48, description="The width of each.")
     heads: int = Field(default=3, description="Attention heads.")
@@ -87,9 +88,8 @@ def train(settings: Settings, run: Run) -> Source:
         norm_epsilon=1e-5,
     )
     words, tokens = FIRST_DIGIT + settings.digits, 2 * settings.length
-    model = SorterNetwork.within_limit(
-        Config(vocabulary=words, layer=layer, decoder_layers=settings.layers, max_tokens=tokens)
-    )
+    config = Config(vocabulary=words, layer=layer, decoder_layers=settings.layers, max_tokens=tokens)
+    model = SorterNetwork.within_limit(config, settings.dropout)
     schedule = Schedule(settings.steps, settings.learning_rate, decay=settings.decay, betas=(0.9, 0.95))
     schedule = schedule._replace(warmup=settings.steps // 20, weight_decay=0.1, clip=1.0, validations=5)
     run.fit("sorter", Sorting(model, settings), schedule)
