@@ -123,7 +123,7 @@ def plot_rates(results: Mapping[str, Mapping[str, Any]]) -> bytes:
                 lines[label] = axes.errorbar(list(rates), own, bars, color=colour, marker="o", ms=3, lw=1.2).lines[0]
         if theirs := _published(name).get("affine"):
             lines["Affine, published"] = axes.plot(*zip(*theirs.items(), strict=True), "kx", ms=6)[0]
-        sizes = [size for size in map(int, result["rates"]["auto"]) if size not in (30, 40)]
+        sizes = sorted({*map(int, result["rates"]["auto"]), *(theirs or ())} - {30, 40})
         axes.set_yscale("log" if max(means) > 50 * min(means) else "linear")
         axes.set_xticks(sizes, map(str, sizes))
         axes.set_ylabel("symbol error rate")
