@@ -143,7 +143,7 @@ def test_fine_tuning_starts_from_the_bundle(shipped, tmp_path):
     reference.train("deepsc", out, preset="fine-tune", start=shipped, **settings)
     link = Link.load(out, reference.TorchEngine.load(out))
     assert link.send([text], AWGN(12, seed=0)) == [text]
-    assert link.identity != Link.load(shipped).identity
+    assert link.identity != Link.load(shipped, "onnx").identity
 
 
 def test_the_plain_loop_learns_as_the_trainer_does():
