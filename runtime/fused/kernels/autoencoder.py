@@ -164,7 +164,8 @@ def link(
     """Decide a block of messages. With `IN_TURN` only `errors` is written. `moves` holds the scale for `DECODE`."""
     index = tl.program_id(0).to(tl.int64) * S.block + tl.arange(0, S.block)
     live = index < count
-    sent = tl.load(messages + index, live & (source == GIVEN), 0).to(tl.int32)
+    zeros = tl.zeros_like(index)  # the interpreter of Triton 3.9 makes no mask of a comparison of scalars
+    sent = tl.load(messages + index, live & (zeros + source == GIVEN), 0).to(tl.int32)
     sent = tl.where(source == IN_TURN, ((first + index) & (S.messages - 1)).to(tl.int32), sent)
     if source == RECEIVED:
         lane = tl.arange(0, S.lanes)[:, None]
@@ -172,7 +173,7 @@ def link(
     else:
         key = _mix(_mix(seed.to(tl.int64)) + (first + index + 1) * STRIDE)
         i, q = _carry(sent, key, law, points, thresholds, offsets, deviations, parts, S)
-    scored, scores = live & (scoring != 0), scores + index * S.messages
+    scored, scores = live & (zeros + scoring != 0), scores + index * S.messages
 
     if S.mode == DECODE:
         i, q = i * tl.load(moves), q * tl.load(moves)
