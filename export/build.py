@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from onnx import ModelProto
 
 from export import checks
+from export.cpu import cpu_graphs
 from export.graphs import to_onnx
 from export.quantize import to_int8
 from export.shortcuts import add_shortcuts
@@ -20,9 +22,11 @@ from runtime.engines.base import PRUNED, portable
 from runtime.engines.onnx import OnnxEngine
 from runtime.errors import InputError
 
+Traces = dict[tuple[torch.dtype, str], ModelProto]
 
-def checked_graphs(model: Network, precision: Precision) -> tuple[dict[str, bytes], float]:
-    """Each stage's graph, and their largest error against PyTorch."""
+
+def checked_graphs(model: Network, precision: Precision, traces: Traces) -> tuple[dict[str, bytes], float]:
+    """Each stage's graph, and their largest error against PyTorch. int8 and fp32 share their `traces`."""
     expected, dtype = model.golden(), DTYPES.get(precision, torch.float32)
     calls = checks.record_calls(model, expected)
     feeds = checks.calibration_inputs(model) if precision == "int8" else {}
@@ -31,16 +35,19 @@ def checked_graphs(model: Network, precision: Precision) -> tuple[dict[str, byte
     cast = {name: dtype for stage in stages.values() for name in stage.inner}
     graphs = {}
     for name, stage in stages.items():
-        if precision == "int8" and name + PRUNED in stages:
+        if feeds and name + PRUNED in stages:
             continue  # only the CPU runs int8, and it takes the pruned graph
-        graph = to_onnx(typed, stage, checks.example_inputs(calls, name, stage, cast))
+        if (dtype, name) not in traces:
+            traces[dtype, name] = to_onnx(typed, stage, checks.example_inputs(calls, name, stage, cast))
+        graph = traces[dtype, name]
         graphs[name] = (to_int8(graph, feeds[name.removesuffix(PRUNED)]) if feeds else graph).SerializeToString()
+    every = graphs if precision == "fp16" else graphs | cpu_graphs(graphs)
     errors = []
-    for variant in (graphs, portable(graphs)) if portable(graphs) != graphs and not feeds else (graphs,):
+    for variant in {tuple(x): x for x in (every, graphs, graphs if feeds else portable(graphs))}.values():
         engine = OnnxEngine(variant, precision)
         errors.append(checks.check_graphs(engine, calls, cast))
         model.check(engine, expected)
-    return graphs, max(errors)
+    return every, max(errors)
 
 
 def export_bundle(
@@ -70,9 +77,10 @@ def export_bundle(
             shortcuts = add_shortcuts(source.model, frames, effort=float(fit_guess))
         source.model.shortlist = shortcuts.shortlist
     graphs: dict[Precision, dict[str, bytes]] = {}
+    traces: Traces = {}
     for precision in dict.fromkeys(precisions or PRECISIONS[:1]):
         report(f"Exporting graphs in {precision}.")
-        graphs[precision], error = checked_graphs(source.model, precision)
+        graphs[precision], error = checked_graphs(source.model, precision, traces)
         report(f"They match PyTorch: the largest error is {error:.1e} of a tensor's peak.")
     if kept := save_bundle(source._replace(shortcuts=shortcuts), out, graphs):
         report(f"What {out} held before is now at {kept}.")

@@ -35,7 +35,7 @@ class _Recorder(TorchEngine):
         before = {name: tensor.clone() for name, tensor in inputs.items()}
         outputs = super().run(stage, **inputs)
         if sum(call.stage == stage for call in self.calls) < self._most:
-            self.calls.append(Call(stage, before, outputs))
+            self.calls.append(Call(stage, before, [tensor.clone() for tensor in outputs]))
         return outputs
 
 

@@ -7,6 +7,7 @@ from itertools import groupby
 from runtime.architecture import Precision
 from runtime.bundle import Bundle, graph_file
 from runtime.device.signature import Port, least_sizes, read_signature
+from runtime.engines.base import CPU
 from runtime.errors import InputError
 
 
@@ -27,11 +28,12 @@ def describe_graphs(bundle: Bundle, precisions: Sequence[Precision]) -> str:
     if precision not in held:
         raise InputError(f"The bundle has no {precision} graphs. Export it with --precision {precision} first.")
     lines = []
-    for stage, graph in bundle.graphs(precision).items():
+    graphs = {stage: graph for stage, graph in bundle.graphs(precision).items() if not stage.endswith(CPU)}
+    for stage, graph in graphs.items():
         inputs, outputs = read_signature(graph)
         lines += [f"### `{graph_file(precision, stage)}`", "", "| | Name | Type | Shape |", "|---|---|---|---|"]
         lines += [*_rows("in", inputs), *_rows("out", outputs), ""]
-    stage, graph = next(iter(bundle.graphs(precision).items()))
+    stage, graph = next(iter(graphs.items()))
     most = bundle.manifest.architecture.largest_sizes()[-1]
     least, largest = (
         ",".join(

@@ -16,6 +16,12 @@ _WEIGHT_LIMIT = 63
 _SMALLEST_SIDE = 32  # the products next to the channel cost little, and carry the signal itself
 
 
+def in_steps(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A linear layer's `weight[outputs, inputs]` as int8 `[inputs, outputs]`, and each output's step."""
+    steps = np.maximum(np.abs(weight).max(1), 1e-12) / _WEIGHT_LIMIT
+    return np.rint(weight.T / steps).astype(np.int8), steps.astype(np.float32)
+
+
 def _ranges(model: onnx.ModelProto, names: list[str], feeds: Iterable[Mapping[str, np.ndarray]]) -> np.ndarray:
     """The least and the greatest value of each named tensor, with 0 between them."""
     probe = onnx.ModelProto()
@@ -60,10 +66,8 @@ def to_int8(model: onnx.ModelProto, feeds: Iterable[Mapping[str, np.ndarray]]) -
         step = max(high - low, 1e-12) / 255
         step_name = constant(f"{result}.input_step", np.array(step, np.float32))
         zero_name = constant(f"{result}.input_zero", np.array(round(-low / step), np.uint8))
-        matrix = numpy_helper.to_array(constants[weight]).T  # a linear layer's Gemm has transB set
-        steps = np.maximum(np.abs(matrix).max(0), 1e-12) / _WEIGHT_LIMIT
-        matrix_name = constant(f"{result}.weight", np.rint(matrix / steps).astype(np.int8))
-        steps_name = constant(f"{result}.weight_steps", steps.astype(np.float32))
+        matrix, steps = in_steps(numpy_helper.to_array(constants[weight]))
+        matrix_name, steps_name = constant(f"{result}.weight", matrix), constant(f"{result}.weight_steps", steps)
         inputs = [f"{result}.input", matrix_name, step_name, steps_name, zero_name, "", *bias]
         nodes.append(helper.make_node("QuantizeLinear", [x, step_name, zero_name], [inputs[0]]))
         nodes.append(helper.make_node("MatMulIntegerToFloat", inputs, [result], domain="com.microsoft"))

@@ -4,15 +4,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from runtime.architecture import MAX_BEAM
+from reference.transformer import HIDDEN
 from runtime.vocabulary import sort_words
+
+BLOCK = 64  # words are scored in whole blocks, and one block holds the widest beam
+
+
+def _in_blocks(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """The layer, filled up with words that never win."""
+    if not (missing := -len(bias) % BLOCK):
+        return weight, bias
+    return functional.pad(weight, (0, 0, 0, missing)), functional.pad(bias, (0, missing), value=HIDDEN)
 
 
 class OutputLayer:
     """Scores every word for `hidden[rows, width]`."""
 
     def __init__(self, layer: nn.Linear) -> None:
-        self._layer = layer
+        self._all, self._last = _in_blocks(layer.weight, layer.bias), layer.out_features - 1
 
     def guess(self, hidden: Tensor) -> Tensor:
         """A word that is likely to be each row's best."""
@@ -20,15 +29,12 @@ class OutputLayer:
 
     def pick(self, hidden: Tensor) -> Tensor:
         """Each row's best word."""
-        return self._layer(hidden).argmax(1).int()
+        return functional.linear(hidden, *self._all).argmax(1).int()
 
     def rank(self, hidden: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The log-probabilities and ids of each row's `count` best words."""
-        scores, words = self._layer(hidden).float().log_softmax(1), self._layer.out_features
-        if words < MAX_BEAM:
-            scores = functional.pad(scores, (0, MAX_BEAM - words), value=-1e30)
-        scores, places = scores.topk(count)
-        return scores, places.clamp_max(words - 1).int()
+        scores, places = functional.linear(hidden, *self._all).float().log_softmax(1).topk(count)
+        return scores, places.clamp_max(self._last).int()
 
 
 class PrunedOutputLayer(OutputLayer):
@@ -38,12 +44,10 @@ class PrunedOutputLayer(OutputLayer):
         self._words = words = sort_words(
             layer.weight.float().numpy(force=True), layer.bias.float().numpy(force=True), True
         )
-        self._ids = torch.tensor(words.ids, device=layer.weight.device)
+        self._ids = functional.pad(torch.tensor(words.ids, device=layer.weight.device), (0, BLOCK))
 
         def part(start: int, end: int) -> tuple[Tensor, Tensor]:
-            return torch.tensor(words.weight[start:end]).to(layer.weight), torch.tensor(words.bias[start:end]).to(
-                layer.bias
-            )
+            return _in_blocks(*(torch.tensor(x[start:end]).to(layer.weight) for x in (words.weight, words.bias)))
 
         self._starts = [n for n in (0, shortlist // 2, shortlist, 3 * shortlist // 2) if n < len(words.ids)]
         self._tiers = [part(*ends) for ends in zip(self._starts, [*self._starts[1:], len(words.ids)], strict=True)]

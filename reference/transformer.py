@@ -14,6 +14,8 @@ from torch.nn import functional
 from runtime.architecture import PAD, LayerConfig
 from runtime.positions import sinusoids
 
+HIDDEN = -32000.0  # a score that gets no weight: half of fp16's range, so that adding another to it cannot overflow
+
 
 class Entries(NamedTuple):
     """What attention reads: keys and values, each `[batch, heads, slots, head width]`."""
@@ -35,8 +37,7 @@ class Entries(NamedTuple):
 
 def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
     """Turn `visible[batch, queries or 1, slots]` into what attention adds to its scores."""
-    # Half of fp16's range, so that adding a score to it cannot overflow.
-    return ((~visible).to(dtype) * -32000.0)[:, None]
+    return ((~visible).to(dtype) * HIDDEN)[:, None]
 
 
 def prefix_mask(lengths: Tensor, slots: int, dtype: torch.dtype) -> Tensor:

@@ -30,7 +30,7 @@ class Chain(ABC):
         """The tokens `[frames, max_tokens]` in `values`."""
 
     def send(self, tokens: Array, channel: AnyChannel | None, search: Search) -> Array | None:
-        """The tokens received over `channel` in one fused run, or `None` where the engine has none."""
+        """The tokens received over `channel` in one run, or `None` where the engine has none."""
         return None
 
     def resident(self, array: Array) -> Array:

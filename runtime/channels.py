@@ -76,16 +76,21 @@ class Channel:
         sent = require_frames(frames).finite_symbols()
         xp = namespace(sent)
         numbers = self.reserve(len(frames)) + xp.arange(len(frames), dtype=xp.int64, device=sent.device)
+        received, variance = self.apply(sent, numbers)
+        by_symbol = self.scattered and self.fading == "symbol"
+        return frames.with_symbols(xp.where(frames.mask, received, 0), variance if by_symbol else variance[:, 0])
+
+    def apply(self, sent: Array, numbers: Array) -> tuple[Array, Array]:
+        """What `equalize` gives for the symbols of the frames with these int64 `numbers`."""
+        xp = namespace(sent)
         counters = 2 * xp.arange(max(sent.shape[1], 1), dtype=xp.int64, device=sent.device)
         noise = complex_normal(self.seed, numbers, counters[: sent.shape[1]]) * math.sqrt(self.noise_variance)
         if self.scattered:
             faded = counters[: sent.shape[1] if self.fading == "symbol" else 1]
             gain = self.direct + self.scattered * complex_normal(self.seed, numbers, faded + 1)
         else:
-            gain = xp.ones((len(frames), 1), dtype=xp.complex64, device=sent.device)
-        received, variance = self.equalize(gain * sent + noise, gain)
-        by_symbol = self.scattered and self.fading == "symbol"
-        return frames.with_symbols(xp.where(frames.mask, received, 0), variance if by_symbol else variance[:, 0])
+            gain = xp.ones((len(sent), 1), dtype=xp.complex64, device=sent.device)
+        return self.equalize(gain * sent + noise, gain)
 
     def equalize(self, received: Array, gain: Array) -> tuple[Array, Array]:
         """The estimate of what was sent, and its error's variance."""

@@ -8,12 +8,10 @@ import numpy as np
 from runtime import framing
 from runtime.architecture import PAD, DeepSCConfig
 from runtime.arrays import Array, as_array, from_pairs, like, namespace, to_numpy, to_pairs
-from runtime.bundle import Bundle
-from runtime.chain import Chain
 from runtime.channels import AnyChannel, carry, is_built_in, require_channel
 from runtime.frames import Frames
 from runtime.linkinput import in_vocabulary, sendable, token_lengths
-from runtime.model import SequenceModel
+from runtime.model import TextModel
 from runtime.search import Search
 from runtime.texts import chunks, encoded
 
@@ -21,17 +19,10 @@ _CHUNK_FRAMES = 8192  # longer input goes through in pieces, which bounds the wo
 _FEW_FRAMES = 32  # NumPy runs the channel on this many sooner than a GPU launches its kernels
 
 
-class Link(SequenceModel[DeepSCConfig]):
+class Link(TextModel[DeepSCConfig]):
     """A trained transmitter and receiver on one engine. The receiver is told each frame's length."""
 
     config_type = DeepSCConfig
-
-    def __init__(self, bundle: Bundle, chain: Chain, passed_over: Iterable[str] = ()) -> None:
-        super().__init__(bundle, chain, passed_over)
-        self._tokenizer = bundle.tokenizer()
-
-    def _limit_threads(self) -> None:
-        self._tokenizer.parallel = False
 
     def tokenize(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         """int32 `[frames, positions]` with both marks, and the text that each frame is part of."""

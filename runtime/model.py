@@ -112,3 +112,14 @@ class SequenceModel(Model[Decoding]):
         if (route := (self._chain.route(frames, beam), beam)) not in self._checked_routes:
             golden.check(self._chain, self._golden, *route)
             self._checked_routes.add(route)
+
+
+class TextModel(SequenceModel[Decoding]):
+    """A model whose sequences are text."""
+
+    def __init__(self, bundle: Bundle, chain: Chain, passed_over: Iterable[str] = ()) -> None:
+        super().__init__(bundle, chain, passed_over)
+        self._tokenizer = bundle.tokenizer()
+
+    def _limit_threads(self) -> None:
+        self._tokenizer.parallel = False

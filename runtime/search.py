@@ -4,17 +4,18 @@ Sequences are int32 `[batch, length]`: the start mark, tokens up to the first en
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from runtime.architecture import END, MAX_BEAM, PAD, START
-from runtime.arrays import Array, namespace
+from runtime.arrays import Array, namespace, resized
 from runtime.errors import InputError
 
 _PROOF_MARGIN = 0.1  # in log-probability, for rounding
+_KEPT_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,10 @@ class Search:
 
 
 class Guessing(NamedTuple):
-    """Greedy search: `tokens[:, : accepted + 1]` are final, the rest are guesses, and `ends` is where they end."""
+    """Greedy search: `tokens[:, : accepted + 1]` are final, the rest are guesses, and `ends` is where they end.
+
+    A spare last column takes what is predicted past the longest sequence.
+    """
 
     tokens: Array
     accepted: Array
@@ -53,11 +57,17 @@ class Beams(NamedTuple):
     position: Array
 
 
-State = TypeVar("State", Guessing, Beams)
-# A step keeps every shape and reads no value, so it can be a CUDA graph. With the next state it returns
-# a summary: finished sequences, the most tokens that one still needs, and guesses that held and failed.
-Step = Callable[["Decoder", State, Any], tuple[State, Array]]
-SUMMARY = 4
+class _Stepping(NamedTuple):
+    words: Array
+    positions: Array
+    live: Array
+
+
+State = TypeVar("State", Guessing, Beams, _Stepping)
+# A step keeps every shape, and reads no value unless its decoder shrinks, so it can be a CUDA graph. Its summary holds
+# the unfinished sequences and, for greedy search, the most tokens that one needs, tokens accepted and guesses failed.
+Summary = Sequence[Any]
+Step = Callable[["Decoder", State, Any], tuple[State, Summary]]
 
 
 class Decoder(Protocol):
@@ -75,33 +85,36 @@ class Decoder(Protocol):
         """
 
     def keep(self, rows: Array) -> None:
-        """Forget every sequence but `rows`."""
+        """Forget every sequence but `rows`, each of which keeps its place or takes a forgotten one's."""
         return None
 
-    def advance(self, step: Step[State], state: State, setting: float) -> tuple[State, Array]:
+    def advance(self, step: Step[State], state: State, setting: float) -> tuple[State, Summary]:
         """Take a step."""
         return step(self, state, setting)
 
 
-def _verify(decoder: Decoder, state: Guessing, window: int, given: int) -> tuple[Guessing, Array]:
+def _leading(mask: Array) -> Array:
+    """How many of each row's first items are true."""
+    return mask.cumprod(1).sum(1)
+
+
+def _verify(decoder: Decoder, state: Guessing, window: int, given: int) -> tuple[Guessing, Summary]:
     """Check `window` guesses. Predictions are final up to and including the first that differs from its guess."""
     guesses, before, _ = state
-    xp, last = namespace(guesses), guesses.shape[1] - 1
-    rows, columns = xp.arange(len(guesses), device=guesses.device)[:, None], xp.arange(last + 1, device=guesses.device)
-    positions = before[:, None] + columns[:window]
-    positions = xp.where(positions < last, positions, last)
-    predicted = decoder.best(guesses[rows, positions], positions)
-    offset = columns - 1 - before[:, None]
-    tokens = xp.where((offset >= 0) & (offset < window) & (columns >= given), predicted[rows, offset % window], guesses)
-    failed = xp.min(xp.where(tokens != guesses, columns, last + 1), axis=1)
-    ends = xp.min(xp.where(tokens == END, columns, last), axis=1)
+    xp, device, last = namespace(guesses), guesses.device, guesses.shape[1] - 2
+    rows, columns = xp.arange(len(guesses), device=device)[:, None], xp.arange(last + 1, device=device)
+    positions = xp.minimum(before[:, None] + columns[:window], columns[-1])
+    predicted, following = decoder.best(guesses[rows, positions], positions), (rows, positions + 1)
+    guessed, tokens = guesses[following], guesses + 0
+    tokens[following] = predicted = xp.where(following[1] < given, guessed, predicted) if given else predicted
+    failed, ends = before + 1 + _leading(predicted == guessed), _leading(tokens[:, :last] != END)
     accepted = xp.minimum(xp.minimum(failed, before + window), ends)
-    misses = (accepted == failed).sum()
-    summary = (accepted == ends).sum(), (ends - accepted).max(), (accepted - before).sum() - misses, misses
-    return Guessing(tokens, accepted, ends), xp.stack(summary)
+    missing, misses = ends - accepted, xp.count_nonzero(accepted == failed)
+    summary = xp.count_nonzero(missing), missing.max(), (accepted - before).sum(), misses
+    return Guessing(tokens, accepted, ends), summary
 
 
-def _extend(decoder: Decoder, state: Beams, length_penalty: float) -> tuple[Beams, Array]:
+def _extend(decoder: Decoder, state: Beams, length_penalty: float) -> tuple[Beams, Summary]:
     """Keep the likeliest extensions. Those that end leave the beam, and the best one is remembered.
 
     A hypothesis that can no longer beat it is dropped, which changes no result.
@@ -117,24 +130,29 @@ def _extend(decoder: Decoder, state: Beams, length_penalty: float) -> tuple[Beam
     scores, words = totals[rows, chosen], xp.reshape(words, totals.shape)[rows, chosen]
     history = xp.where(xp.arange(length, device=device) == position[:, :, None], words[:, :, None], history[parents])
 
-    ended = (words == END) | (position == steps)
+    ended, lineage = (words == END) | (position == steps), lineage[parents]
+    if decoder.shrinks and not xp.count_nonzero(ended) + xp.count_nonzero(best != -math.inf):
+        return Beams(history, scores, lineage, best, result, position), [batch]
     final = xp.where(ended, scores / xp.astype(position, xp.float32) ** length_penalty, -math.inf)
     winner = rows[:, 0], xp.argmax(final, axis=1)
     result = xp.where((final[winner] > best)[:, None], history[winner], result)
     best = xp.maximum(best, final[winner])
     scores = xp.where(ended | (scores / steps**length_penalty <= best[:, None]), -math.inf, scores)
-    finished = xp.all(scores == -math.inf, axis=1).sum()
-    return Beams(history, scores, lineage[parents], best, result, position), xp.stack([finished] * SUMMARY)
+    return Beams(history, scores, lineage, best, result, position), [xp.count_nonzero((scores > -math.inf).any(1))]
 
 
-def _worth_dropping(decoder: Decoder, finished: int, batch: int) -> bool:
-    """Dropping finished sequences copies the others' caches, so wait for a quarter of them."""
-    return finished == batch or (decoder.shrinks and 4 * finished >= batch)
+def _worth_dropping(decoder: Decoder, unfinished: int, batch: int) -> bool:
+    """Dropping finished sequences has a fixed cost, so wait for a share of them."""
+    return not unfinished or (decoder.shrinks and unfinished <= _KEPT_SHARE * batch)
 
 
 def _without(decoder: Decoder, state: State, owners: Array, done: Array) -> tuple[State, Array]:
-    live = namespace(done).nonzero(~done)[0]
-    if len(live):
+    """The last live sequences take the places of finished ones, so that few caches move."""
+    xp = namespace(done)
+    live = xp.nonzero(~done)[0]
+    if count := len(live):
+        live, late = xp.arange(count, device=done.device), live[live >= count]
+        live[done[:count]] = late
         decoder.keep(live)
         state = type(state)(*(field[live] for field in state))
     return state, owners[live]
@@ -152,24 +170,43 @@ def greedy(decoder: Decoder, guess: Array, pass_overhead: int, prompt: int = 0) 
     """Greedy decoding by guess and verify. The guess changes the speed and never the result.
 
     Each pass checks a window of guesses, sized by how often guesses have held and by the pass's fixed
-    cost in tokens. A window of 1 is plain cached stepping, which large batches and bad guesses get.
+    cost in tokens. A window of 1 is plain cached stepping, which bad guesses get.
     The first `prompt` tokens of `guess` are given, in place of the start mark, and go through in one pass.
     """
     xp, last = namespace(guess), guess.shape[1] - 1
     columns, owners = xp.arange(last + 1, device=guess.device), xp.arange(len(guess), device=guess.device)
     tokens, result = guess if prompt else xp.where(columns == 0, START, guess), xp.zeros_like(guess)
-    state = Guessing(tokens, xp.zeros_like(owners), xp.min(xp.where(tokens == END, columns, last), axis=1))
+    state = Guessing(resized(tokens, last + 2), xp.zeros_like(owners), _leading(tokens[:, :last] != END))
     hits, misses, longest = 1.0, 0.01, int(state.ends.max())
     step = partial(_verify, given=prompt)
     while len(owners):
         window = max(prompt, _best_window(hits / (hits + misses), pass_overhead / len(owners), longest))
         state, summary = decoder.advance(step, state, window)
-        finished, longest, held, failed = summary.tolist()
-        hits, misses, prompt = hits + max(0, held - max(0, prompt - 1) * len(owners)), misses + failed, 0
-        if _worth_dropping(decoder, finished, len(owners)):
+        unfinished, longest, gained, failed = map(int, summary)
+        hits, misses, prompt = hits + max(0, gained - failed - max(0, prompt - 1) * len(owners)), misses + failed, 0
+        if _worth_dropping(decoder, unfinished, len(owners)):
             done = state.accepted == state.ends
-            result[owners[done]] = xp.where(columns <= state.ends[:, None], state.tokens, PAD)[done]
+            result[owners[done]] = xp.where(columns <= state.ends[:, None], state.tokens[:, :-1], PAD)[done]
             state, owners = _without(decoder, state, owners, done)
+    return result
+
+
+def stepping(decoder: Decoder, blank: Array) -> Array:
+    """Greedy decoding with no guess. A decoder that shrinks is spared the work of keeping track of guesses."""
+    if not decoder.shrinks:
+        return greedy(decoder, blank, 0)
+    xp = namespace(blank)
+    owners, result = xp.arange(len(blank), device=blank.device), xp.zeros_like(blank)
+    result[:, 0] = START
+    state = _Stepping(result[:, :1], xp.zeros_like(blank[:, :1]), result[:, :1] == START)
+    for position in range(1, blank.shape[1]):
+        words = decoder.best(state.words, state.positions) * state.live
+        result[owners, position] = words[:, 0]
+        state = _Stepping(words, state.positions + 1, state.live & (words != END))
+        if _worth_dropping(decoder, int(xp.count_nonzero(state.live)), len(owners)):
+            state, owners = _without(decoder, state, owners, ~state.live[:, 0])
+            if not len(owners):
+                break
     return result
 
 

@@ -4,19 +4,22 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from runtime import search as searches
 from runtime.architecture import END, MAX_BEAM, PAD, SequenceConfig
-from runtime.arrays import Array, like, namespace, resized, to_numpy
+from runtime.arrays import Array, from_pairs, like, namespace, resized, to_numpy, to_pairs
 from runtime.chain import Chain
+from runtime.channels import AnyChannel, is_built_in
 from runtime.engines.base import StageEngine
 from runtime.search import Search
 
 _WORTH_PROVING = 0.6
 _REMEMBERED_FRAMES = 8
 _RETRY = 0.002
+_FEW_ROWS = 8  # growing their cache would cost more than its empty slots
 
 
 def first_guess(words: Array, lengths: Array, positions: int) -> Array:
@@ -35,7 +38,7 @@ def decode(decoder: searches.Decoder, config: SequenceConfig, source: Array, sea
     blank = xp.zeros((len(source), config.max_tokens), dtype=xp.int32, device=source.device)
     if search.beam > 1:
         return searches.beam(decoder, blank, search.beam, search.length_penalty)
-    return searches.greedy(decoder, blank, 0)
+    return searches.stepping(decoder, blank)
 
 
 class CachedDecoder(searches.Decoder):
@@ -48,15 +51,15 @@ class CachedDecoder(searches.Decoder):
     def stage(self) -> str:
         return "decode" if self._beam == 1 else "extend"
 
-    def _reserve(self, positions: Array) -> None:
-        """Make room in the cache for `positions`."""
+    def _reserve(self, window: int) -> None:
+        """Make room in the cache for a pass over so many positions."""
 
     @abstractmethod
     def _run(self, **inputs: Array) -> Sequence[Array]: ...
 
     def _in_order(self, tokens: Array, positions: Array) -> Sequence[Array]:
         xp = namespace(tokens)
-        self._reserve(positions)
+        self._reserve(tokens.shape[1])
         positions = xp.astype(positions, xp.int32)
         visible = xp.arange(self._slots, device=tokens.device) <= positions[:, :, None]
         return self._run(tokens=tokens, positions=positions, slots=positions, visible=visible)
@@ -66,7 +69,7 @@ class CachedDecoder(searches.Decoder):
 
     def top(self, tokens: Array, positions: Array, lineage: Array) -> tuple[Array, Array]:
         xp = namespace(tokens)
-        self._reserve(positions)
+        self._reserve(1)
         positions = xp.astype(positions, xp.int32)
         slots = positions * self._beam + xp.arange(self._beam, dtype=xp.int32, device=tokens.device)
         visible = resized(lineage, self._slots, axis=2)
@@ -75,35 +78,48 @@ class CachedDecoder(searches.Decoder):
 
 
 class _GrowingDecoder(CachedDecoder):
-    """Attention reads the whole cache, so the cache starts short and loses its finished sequences."""
+    """Attention may read the whole cache, so the cache starts short and loses its finished sequences.
+
+    It moves rows within the arrays in `fixed`.
+    """
 
     shrinks = True
-    _GROWTH = 8  # positions
 
     def __init__(
-        self, engine: StageEngine, config: SequenceConfig, fixed: dict[str, Array], lengths: Array, beam: int
+        self, engine: StageEngine, config: SequenceConfig, fixed: dict[str, Array], like: Array, beam: int
     ) -> None:
-        self._engine, self._fixed, self._beam, self._slots = engine, fixed, beam, 0
-        xp, layer = namespace(lengths), config.layer
-        dtype = xp.float16 if engine.precision == "fp16" else xp.float32
-        empty = xp.zeros((len(lengths), layer.heads, 0, layer.head_width), dtype=dtype, device=lengths.device)
-        self._cache = {f"cache_{i}": empty for i in range(2 * config.decoder_layers)}
+        self._engine, self._config, self._fixed, self._beam = engine, config, fixed, beam
+        self._slots = self._reached = 0
+        self._growth = 8 if len(like) > _FEW_ROWS else 64  # positions
+        xp, layer = namespace(like), config.layer
+        shape = 2 * config.decoder_layers, len(like), layer.heads, 0, layer.head_width
+        self._cache = xp.zeros(
+            shape, dtype=xp.float16 if engine.precision == "fp16" else xp.float32, device=like.device
+        )
 
     def _bind(self) -> None:
-        self._bound = self._engine.bind(self.stage, **self._fixed, **self._cache)
+        cache = {f"cache_{i}": part for i, part in enumerate(self._cache)}
+        self._bound = self._engine.bind(self.stage, **self._fixed, **cache)
 
     def _run(self, **inputs: Array) -> Sequence[Array]:
         return self._bound(**inputs)
 
-    def _reserve(self, positions: Array) -> None:
-        if (slots := (int(positions.max()) // self._GROWTH + 1) * self._GROWTH * self._beam) > self._slots:
-            self._slots = slots
-            self._cache = {name: resized(x, slots, axis=2) for name, x in self._cache.items()}
+    def _reserve(self, window: int) -> None:
+        self._reached = min(self._reached, self._config.steps) + window
+        if self._reached * self._beam > self._slots:
+            most = self._config.max_tokens * (2 if self._beam == 1 else self._beam)
+            self._slots = min(-(-self._reached // self._growth) * self._growth * self._beam, most)
+            self._cache = resized(self._cache, self._slots, axis=3)
             self._bind()
 
     def keep(self, rows: Array) -> None:
-        self._fixed = {name: x[rows] for name, x in self._fixed.items()}
-        self._cache = {name: x[rows] for name, x in self._cache.items()}
+        count = len(rows)
+        for place, row in enumerate(rows.tolist()):
+            if place != row:
+                self._cache[:, place] = self._cache[:, row]
+                for x in self._fixed.values():
+                    x[place] = x[row]
+        self._cache, self._fixed = self._cache[:, :count], {name: x[:count] for name, x in self._fixed.items()}
         self._bind()
 
 
@@ -132,22 +148,42 @@ class StagedChain(Chain):
 
     def transmit(self, tokens: Array) -> Array:
         ids = self.engine.asarray(tokens)
+        lengths = (ids != PAD).sum(1)
 
-        def work(engine: StageEngine, rows: Array, longest: int) -> Array:
-            return resized(engine.run("transmit", tokens=ids[rows, :longest])[0], ids.shape[1])
+        def work(engine: StageEngine, rows: Array) -> Array:
+            return resized(_transmitted(engine, ids[rows], lengths[rows]), ids.shape[1])
 
-        # One pass has little fixed cost, so smaller batches, with less padding, are better here.
-        return like(self._in_batches(work, (ids != PAD).sum(1), self.engine.batch_tokens // 4), tokens)
+        return like(self._in_batches(work, lengths, 1), tokens)
 
     def receive(self, values: Array, lengths: Array, search: Search) -> Array:
-        lengths = self.engine.asarray(lengths)
-        work = partial(self._receive, self.engine.asarray(values), lengths, search)
-        return like(self._in_batches(work, lengths, self.engine.batch_tokens // search.beam), values)
+        source, lengths = self.engine.asarray(values), self.engine.asarray(lengths)
 
-    def _receive(
-        self, values: Array, lengths: Array, search: Search, engine: StageEngine, rows: Array, longest: int
-    ) -> Array:
-        config, values, lengths = self.config, values[rows, :longest], lengths[rows]
+        def work(engine: StageEngine, rows: Array) -> Array:
+            own = lengths[rows]
+            return self._received(engine, source[rows, : int(own[0])], own, search)
+
+        return like(self._in_batches(work, lengths, search.beam), values)
+
+    def send(self, tokens: Array, channel: AnyChannel | None, search: Search) -> Array | None:
+        """Each batch goes all the way on one worker."""
+        ids = self.engine.asarray(tokens)
+        xp, sent = namespace(ids), ids != PAD
+        lengths = sent.sum(1, dtype=xp.int32)
+        if not (channel is None or is_built_in(channel)) or not lengths.all():
+            return None
+        numbers = xp.arange(len(ids), dtype=xp.int64, device=ids.device) + (channel.reserve(len(ids)) if channel else 0)
+
+        def work(engine: StageEngine, rows: Array) -> Array:
+            values = _transmitted(engine, ids[rows], lengths[rows])
+            if channel is not None:
+                noisy = channel.apply(from_pairs(values.reshape(len(values), -1)), numbers[rows])[0]
+                values = to_pairs(noisy).reshape(values.shape) * sent[rows, : values.shape[1], None]
+            return self._received(engine, values, lengths[rows], search)
+
+        return like(self._in_batches(work, lengths, search.beam), tokens)
+
+    def _received(self, engine: StageEngine, values: Array, lengths: Array, search: Search) -> Array:
+        config = self.config
         fixed: dict[str, Array] = {}
         if config.source != "prompt":
             received = engine.run("receive", **{config.source: values})
@@ -164,7 +200,7 @@ class StagedChain(Chain):
 
         if search.beam == 1 or not self._tries_greedy_first():
             return decoded(search)
-        found = decoded(Search())
+        found = decoded(Search(), lengths > 0)  # on a copy of the memory
         scores, words, *_ = _Ranker(engine, config, fixed, lengths, 1).ranked(found)
         if (doubtful := ~searches.unbeatable(found, scores, words, search.length_penalty)).any():
             found[doubtful] = decoded(search, doubtful)
@@ -183,22 +219,34 @@ class StagedChain(Chain):
             self._proven += _RETRY
         return self._proven >= _WORTH_PROVING
 
-    def _in_batches(self, work: Callable[[StageEngine, Array, int], Array], lengths: Array, tokens: int) -> Array:
-        """What `work(engine, rows, longest)` gives for batches of about `tokens`, in the order of `lengths`."""
-        engine, sizes = self.engine, to_numpy(lengths)
-        if len(sizes) == 1:
-            return work(engine, slice(1), int(sizes[0]))
-        order = np.argsort(-sizes, kind="stable")
-        before, total = np.cumsum(sizes[order]) - sizes[order], int(sizes.sum())
-        count = -(-total // (tokens * engine.workers)) * engine.workers
-        batches = np.split(order, np.flatnonzero(np.diff(before * count // total)) + 1)
-
-        def run(rows: np.ndarray) -> Array:
-            return work(engine.worker, engine.asarray(rows), int(sizes[rows[0]]))
-
+    def _in_batches(self, work: Callable[[StageEngine, Array], Array], lengths: Array, beam: int) -> Array:
+        """What `work(engine, rows)` gives for batches of rows with the longest first, in the order of `lengths`."""
+        engine = self.engine
+        if len(lengths) == 1:
+            return work(engine, slice(1))
+        order = np.argsort(-to_numpy(lengths), kind="stable")
+        sizes = to_numpy(lengths)[order]
+        count = -(-int(sizes.sum()) * beam // (engine.batch_tokens * engine.workers)) * engine.workers
+        batches = [engine.asarray(order[part]) for part in _parts(sizes, count)]
         pool = ThreadPoolExecutor(engine.workers)
         try:
-            results = list(pool.map(run, batches) if engine.workers > 1 else map(run, batches))
+            results = list((pool.map if engine.workers > 1 else map)(partial(work, engine.worker), batches))
         finally:
             pool.shutdown(cancel_futures=True)
         return namespace(lengths).concat(results)[engine.asarray(np.argsort(order))]
+
+
+def _parts(sizes: np.ndarray, count: int) -> list[slice]:
+    """At most `count` runs of `sizes`, with about equal sums."""
+    ends = np.cumsum(sizes, dtype=np.int64)
+    cuts = np.flatnonzero(np.diff((ends - sizes) * count // ends[-1])) + 1
+    return [slice(*pair) for pair in pairwise([0, *cuts.tolist(), len(sizes)])]
+
+
+def _transmitted(engine: StageEngine, ids: Array, lengths: Array) -> Array:
+    """The values of frames with the longest first. One pass has little fixed cost, so short runs save padding."""
+    longest = int(lengths[0])
+    if (count := 1 + len(ids) * longest * 4 // engine.batch_tokens) == 1:
+        return engine.run("transmit", tokens=ids[:, :longest])[0]
+    runs = (ids[part, : int(lengths[part.start])] for part in _parts(to_numpy(lengths), count))
+    return namespace(ids).concat([resized(engine.run("transmit", tokens=run)[0], longest) for run in runs])

@@ -122,7 +122,7 @@ def test_other_json_is_no_vocabulary(tmp_path_factory, content):
 
 @pytest.mark.parametrize(("precision", "kind"), [("fp32", "float32"), ("fp16", "float16"), ("int8", "int8")])
 def test_graphs_hold_the_precision_asked_for(odd, precision, kind):
-    for stage in Bundle(odd).manifest.graphs[precision]:
+    for stage in (name for name in Bundle(odd).manifest.graphs[precision] if not name.endswith("_cpu")):
         model = onnx.load(odd / "onnx" / precision / f"{stage}.onnx")
         onnx.checker.check_model(model)
         constants = [onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer]

@@ -68,12 +68,15 @@ def test_a_frame_decodes_alike_alone_and_in_any_order(link, noisy, beam):
     ],
     ids=["awgn", "rayleigh", "rician"],
 )
-def test_send_equals_its_three_steps(link, odd, channel):
-    tokens = np.concatenate([TOKENS[:1], np.zeros((1, 12), np.int32), TOKENS[3:]])
+@pytest.mark.parametrize("blank", [True, False])
+def test_send_equals_its_three_steps(link, odd, channel, blank):
+    if not blank and link.engine not in ("onnx", "torch"):
+        pytest.skip("only the staged chain takes another way where no frame is blank")
+    tokens = TOKENS[[0, 1, 3]] * np.int32([[1], [not blank], [1]])
     medium = channel()
     found = link.send_tokens(tokens.astype(np.int64), medium)
     assert medium.next_frame - channel().next_frame == 3
-    assert not found[1].any()
+    assert found[1].any() != blank
     assert_parity(odd, link.precision, channel()(link.transmit_tokens(tokens)), found)
 
 

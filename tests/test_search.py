@@ -28,6 +28,7 @@ class TableDecoder(search.Decoder):
         self.cache = np.full((len(seeds), 4096), 99)
 
     def keep(self, rows):
+        assert all(row == place or row >= len(rows) for place, row in enumerate(rows.tolist()))
         self.seeds, self.cache = self.seeds[to_numpy(rows)], self.cache[to_numpy(rows)]
 
     def best(self, tokens, positions):
@@ -72,6 +73,12 @@ def test_any_guess_gives_plain_greedy_decoding(seeds, steps, overhead, wrong, li
     guess = np.where(generator.random(expected.shape) < wrong, generator.integers(0, 6, expected.shape), expected)
     found = search.greedy(TableDecoder(seeds, 6), library(guess.astype(np.int32)), overhead)
     assert found.tolist() == expected.tolist()
+
+
+@given(seeds, st.integers(1, 9), libraries)
+def test_stepping_gives_plain_greedy_decoding(seeds, steps, library):
+    found = search.stepping(TableDecoder(seeds, 6), library(np.zeros((len(seeds), steps + 1), np.int32)))
+    assert found.tolist() == [plain_beam(seed, 6, steps, 1, 0) for seed in seeds]
 
 
 def test_a_right_guess_takes_one_pass():

@@ -28,13 +28,13 @@ class _Decoder(CachedDecoder):
         self.fixed: dict[str, Tensor] = {}
         self._widest = max(sizes["window"] for sizes in engine.ranges if sizes["batch"] >= batch)
         self._state: Any = None
-        self._summary = torch.zeros(searches.SUMMARY, dtype=torch.int64, device=engine.gpu)
+        self._summary = torch.zeros(4, dtype=torch.int64, device=engine.gpu)
 
     def _run(self, **inputs: Tensor) -> Sequence[Tensor]:
         sizes = self.sizes | {"window": inputs["tokens"].shape[1]}
         return self._engine.stages.run(self.stage, sizes, self._turn, **self.fixed, **inputs)
 
-    def advance(self, step: searches.Step[State], state: State, setting: float) -> tuple[State, Array]:
+    def advance(self, step: searches.Step[State], state: State, setting: float) -> tuple[State, searches.Summary]:
         if self._beam == 1:  # few distinct windows make few graphs
             setting = min(power_of_two(int(setting)), self._widest, self._slots - 1)
         if self._state is None:
@@ -43,12 +43,12 @@ class _Decoder(CachedDecoder):
             _copy(self._state, state)
 
         def work() -> None:
-            after: tuple[Any, Tensor] = step(self, self._state, setting)
-            _copy((*self._state, self._summary), (*after[0], after[1]))
+            after: tuple[Any, searches.Summary] = step(self, self._state, setting)
+            _copy((*self._state, self._summary), (*after[0], torch.stack(list(after[1]))))
 
         self._engine.replay((id(self), setting, self._turn), work)
         self._turn = 1 - self._turn
-        return self._state, self._summary
+        return self._state, self._summary.tolist()
 
 
 def _copy(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:

@@ -3,19 +3,81 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
 
 from runtime.architecture import Precision
 from runtime.arrays import Array, to_numpy
-from runtime.engines.base import PRUNED, UPDATED
+from runtime.engines.base import CPU, PRUNED, UPDATED, WEIGHTS_FILE
 
 _MOST_THREADS_IN_A_BATCH = 4
+_CPU_GRAPHS_NEED = (1, 32)  # an older one runs the plain graphs
 
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _open_session(graphs: Mapping[str, bytes], stage: str, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Each session has its own threads, which would spin on the cores that the next one needs.
+    if spin := os.environ.get("SPIN"):
+        options.add_session_config_entry("session.intra_op.spin_duration_us", spin)
+    else:
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.enable_mem_pattern = False  # it would keep a plan for every shape it meets
+    options.log_severity_level = 3
+    graph = graphs.get(stage + PRUNED) or graphs[stage]
+    if stage + CPU in graphs and tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= _CPU_GRAPHS_NEED:
+        options.add_external_initializers_from_files_in_memory([WEIGHTS_FILE], [graph], [len(graph)])
+        graph = graphs[stage + CPU]
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+class _Session(NamedTuple):
+    """`results` are the outputs that update no input, and `updated` the inputs that the others update."""
+
+    session: onnxruntime.InferenceSession
+    inputs: frozenset[str]
+    results: list[str]
+    updated: frozenset[str]
+
+
+class _Bound:
+    """A stage with some inputs fixed. Binding costs more than copying, so the others keep their buffers."""
+
+    def __init__(self, stage: _Session, fixed: Mapping[str, np.ndarray]) -> None:
+        self._stage, self._binding = stage, stage.session.io_binding()
+        self._buffers: dict[str, np.ndarray] = {}
+        self._shapes: list[tuple[int, ...]] = []
+        self._results: list[np.ndarray] = []
+        for name in stage.results:  # first, so that they lead the list of outputs
+            self._binding.bind_output(name)
+        for name, array in fixed.items():
+            self._binding.bind_cpu_input(name, array)
+            if name in stage.updated:
+                assert array.flags.c_contiguous, "an update in place needs one block of memory"
+                self._binding.bind_output(UPDATED + name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+
+    def __call__(self, **inputs: np.ndarray) -> list[np.ndarray]:
+        stage, binding = self._stage, self._binding
+        if (shapes := [array.shape for array in inputs.values()]) == self._shapes:
+            for name, buffer in self._buffers.items():
+                buffer[...] = inputs[name]
+            stage.session.run_with_iobinding(binding)
+        else:
+            self._shapes, self._buffers = shapes, {name: x.copy() for name, x in inputs.items() if name in stage.inputs}
+            for name, buffer in self._buffers.items():
+                binding.bind_cpu_input(name, buffer)
+            for name in stage.results:
+                binding.bind_output(name)  # forgets the last call's shape
+            stage.session.run_with_iobinding(binding)
+            values = binding.get_outputs_as_ortvaluevector()
+            self._results = [values[i].numpy() for i in range(len(stage.results))]
+        return [result.copy() for result in self._results]
 
 
 class OnnxEngine:
@@ -32,51 +94,27 @@ class OnnxEngine:
         # A core for each batch is faster than all cores on each, wherever there are batches enough.
         self.worker: OnnxEngine = self if self.workers == 1 else OnnxEngine(graphs, precision, 1)
         self._graphs = graphs
-        self._sessions: dict[str, tuple[onnxruntime.InferenceSession, list[str]]] = {}
+        self._sessions: dict[str, _Session] = {}
         self._loading = threading.Lock()
 
-    def _session(self, stage: str) -> tuple[onnxruntime.InferenceSession, list[str]]:
+    def _session(self, stage: str) -> _Session:
         with self._loading:
             if stage not in self._sessions:
-                options = onnxruntime.SessionOptions()
-                options.intra_op_num_threads = min(self.workers, _MOST_THREADS_IN_A_BATCH)
-                # Each session has its own threads, which would spin on the cores that the next one needs.
-                options.add_session_config_entry("session.force_spinning_stop", "1")
-                options.enable_mem_pattern = False  # it would keep a plan for every shape it meets
-                options.log_severity_level = 3
-                graph = self._graphs.get(stage + PRUNED) or self._graphs[stage]
-                session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-                self._sessions[stage] = session, [output.name for output in session.get_outputs()]
+                session = _open_session(self._graphs, stage, min(self.workers, _MOST_THREADS_IN_A_BATCH))
+                inputs, outputs = (
+                    [port.name for port in side] for side in (session.get_inputs(), session.get_outputs())
+                )
+                results = [name for name in outputs if not name.startswith(UPDATED)]
+                updated = frozenset(name for name in inputs if UPDATED + name in outputs)
+                self._sessions[stage] = _Session(session, frozenset(inputs), results, updated)
             return self._sessions[stage]
 
     def asarray(self, array: Array) -> np.ndarray:
         return to_numpy(array)
 
     def run(self, stage: str, **inputs: np.ndarray) -> Sequence[np.ndarray]:
-        session, outputs = self._session(stage)
-        return session.run(outputs, inputs)
+        session, taken, results, _ = self._session(stage)
+        return session.run(results, {name: inputs[name] for name in taken})
 
     def bind(self, stage: str, **fixed: np.ndarray) -> Callable[..., Sequence[np.ndarray]]:
-        session, outputs = self._session(stage)
-        binding = session.io_binding()
-        results = [name for name in outputs if not name.startswith(UPDATED)]
-        for name in results:
-            binding.bind_output(name)
-        for name, array in fixed.items():
-            binding.bind_cpu_input(name, array)
-            if UPDATED + name in outputs:
-                assert array.flags.c_contiguous, "an update in place needs one block of memory"
-                binding.bind_output(UPDATED + name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-
-        def call(**inputs: np.ndarray) -> list[np.ndarray]:
-            # The binding shares the arrays' memory, so they must outlive the run.
-            arrays = fixed | {name: np.ascontiguousarray(array) for name, array in inputs.items()}
-            for name in inputs:
-                binding.bind_cpu_input(name, arrays[name])
-            for name in results:
-                binding.bind_output(name)  # forgets the last call's shape
-            session.run_with_iobinding(binding)
-            values = binding.get_outputs_as_ortvaluevector()
-            return [values[i].numpy() for i in range(len(results))]
-
-        return call
+        return _Bound(self._session(stage), fixed)

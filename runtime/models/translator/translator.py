@@ -7,9 +7,7 @@ import numpy as np
 
 from runtime import framing
 from runtime.architecture import PAD
-from runtime.bundle import Bundle
-from runtime.chain import Chain
-from runtime.model import SequenceModel
+from runtime.model import TextModel
 from runtime.models.translator.config import Config
 from runtime.search import Search
 from runtime.texts import chunks
@@ -19,17 +17,10 @@ DEFAULT_SEARCH = Search(beam=4, length_penalty=1.0)
 _SENTENCE_END = re.compile(r"(?<=[^\W\d]{2}[.!?])\s+|(?<=[.!?][\"'\u201c\u201d\u00bb)])\s+")
 
 
-class Translator(SequenceModel[Config]):
+class Translator(TextModel[Config]):
     """A text that is too long for the model is translated a sentence at a time, and a long sentence in parts."""
 
     config_type = Config
-
-    def __init__(self, bundle: Bundle, chain: Chain, passed_over: Iterable[str] = ()) -> None:
-        super().__init__(bundle, chain, passed_over)
-        self._tokenizer = bundle.tokenizer()
-
-    def _limit_threads(self) -> None:
-        self._tokenizer.parallel = False
 
     def translate(
         self,
