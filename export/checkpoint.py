@@ -2,22 +2,22 @@
 
 import pickle
 import re
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 from pydantic import ValidationError
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from reference import DeepSC
 from runtime.architecture import DeepSCConfig, LayerConfig
 from runtime.errors import InputError, explain
+from runtime.files import parsing, require_size
 
 MAX_CHECKPOINT_BYTES = 4 << 30
 _SUFFIXES = (".pth", ".pt", ".safetensors")
+_LAYERS = re.compile(r"encoder\.enc_layers\.|decoder\.dec_layers\.")
 
 
 def find_checkpoint(path: Path) -> Path:
@@ -30,31 +30,41 @@ def find_checkpoint(path: Path) -> Path:
     return max(files, key=lambda file: ([int(n) for n in re.findall(r"\d+", file.stem)], file.name))
 
 
+def _load(path: Path) -> object:
+    require_size(path, path.stat().st_size, MAX_CHECKPOINT_BYTES)
+    with parsing(path, "a checkpoint of safetensors, or of torch.save with its default pickle protocol") as file:
+        if path.suffix.lower() == ".safetensors":
+            return load_file(path)
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            if named := re.search(r"GLOBAL (\S+)", str(error)):
+                raise InputError(
+                    f"holds code or objects ({named[1]}) and was not loaded. "
+                    "Save only the weights: torch.save(model.state_dict(), file)."
+                ) from None
+            raise
+
+
+def _holds_deepsc(content: object) -> bool:
+    return isinstance(content, Mapping) and any(_LAYERS.search(str(name)) for name in content)
+
+
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """The named tensors of a checkpoint, unwrapped. No code in the file is run."""
-    if path.stat().st_size > MAX_CHECKPOINT_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_CHECKPOINT_BYTES >> 30} GiB.")
-    content: object
-    try:
-        if path.suffix.lower() == ".safetensors":
-            content = load_file(path)
-        else:
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except (OSError, SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError,
-            ValueError, zipfile.BadZipFile) as error:  # fmt: skip
-        if named := re.search(r"GLOBAL (\S+)", str(error)):
-            raise InputError(
-                f"{path} holds code or objects ({named[1]}) and was not loaded. "
-                "Save only the weights: torch.save(model.state_dict(), file)."
-            ) from None
-        raise InputError(f"{path} is truncated, damaged or not a checkpoint. Copy it again.") from None
+    content = _load(path)
     for wrapper in ("state_dict", "model_state_dict", "model"):
         if isinstance(content, Mapping) and isinstance(content.get(wrapper), Mapping):
             content = content[wrapper]
     if not isinstance(content, Mapping):
         raise InputError(f"{path} holds a {type(content).__name__}, not a state dict.")
+    models = {str(name): inner for name, inner in content.items() if _holds_deepsc(inner)}
+    if models and not _holds_deepsc(content):
+        if len(models) > 1:
+            raise InputError(f"{path} holds several models ({', '.join(models)}). Save the one to export by itself.")
+        (content,) = models.values()
     return {
-        re.sub(r"^(module\.|_orig_mod\.)+", "", str(name)): tensor
+        re.sub(r"^(module\.|_orig_mod\.|model\.)+", "", str(name)): tensor
         for name, tensor in content.items()
         if isinstance(tensor, Tensor) and not str(name).endswith("pos_encoding.pe")
     }
@@ -137,7 +147,7 @@ def _infer_config(tensors: Mapping[str, Tensor], heads: int) -> DeepSCConfig:
 def import_deepsc(path: Path, heads: int) -> DeepSC:
     """The fp32 model in a public checkpoint. Every faulty tensor is listed in one error."""
     tensors = read_tensors(path)
-    if not any(name.startswith(("encoder.enc_layers.", "decoder.dec_layers.")) for name in tensors):
+    if not any(map(_LAYERS.match, tensors)):
         held = ", ".join(list(tensors)[:3]) or "none"
         raise InputError(f"{path} is not a DeepSC checkpoint: it has no such layers (first tensors: {held}).")
     try:

@@ -1,9 +1,10 @@
-"""Reading arrays from NumPy's and MATLAB's files, within a limit of size and without running code."""
+"""Arrays in NumPy's and MATLAB's files. Reading keeps within a limit of size, and runs no code."""
 
+import io
 import math
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from os import PathLike
 from pathlib import Path
 from typing import IO
@@ -11,85 +12,95 @@ from typing import IO
 import numpy as np
 
 from runtime.errors import InputError
+from runtime.files import parsing, require_size
 
 MAX_ARRAY_BYTES = 2 << 30
 UNNAMED = "array"  # what the one array of a .npy file is called
 _MATLAB_BYTES = {"double": 8, "single": 4, "char": 4, "logical": 1} | {
     f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+# For each variable in a file: its size in bytes, or what kind of thing it is if not an array.
+Listing = dict[str, int | str]
 
 
 class ArrayFile(Mapping[str, np.ndarray]):
-    """The arrays of a `.npy`, `.npz` or `.mat` file by name. Each is read when it is looked up, and is not kept.
+    """The arrays of a `.npy`, `.npz` or `.mat` file by name, in any letter case. Each is read when it is looked up.
 
     A `.npy` file's array is called `array`. MATLAB's numbers keep their two or more axes, so a vector is
-    `[1, n]` or `[n, 1]`, and its text is an array of strings. Its cells, structs and sparse matrices are left out.
+    `[1, n]` or `[n, 1]`, and its text is an array of strings.
+
+    Attributes:
+        others: The kind of each variable that is left out: MATLAB's cells, structs and sparse matrices.
     """
 
     def __init__(self, path: str | PathLike[str], most_bytes: int = MAX_ARRAY_BYTES) -> None:
         self.path, self._most_bytes = Path(path), most_bytes
+        self.path.stat()
         if self.path.suffix.lower() not in _FORMATS:
             raise InputError(f"{path} must be a .npy, .npz or .mat file.")
-        list_sizes, self._read = _FORMATS[self.path.suffix.lower()]
-        with opened(self.path) as file:
-            self.sizes = list_sizes(file)
+        list_variables, self._read = _FORMATS[self.path.suffix.lower()]
+        with self._opened() as file:
+            listing = list_variables(file)
+        self._sizes = {name: size for name, size in listing.items() if isinstance(size, int)}
+        self.others = {name: kind for name, kind in listing.items() if isinstance(kind, str)}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.sizes)
+        return iter(self._sizes)
 
     def __len__(self) -> int:
-        return len(self.sizes)
+        return len(self._sizes)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.sizes
+        return bool(self._spellings(str(name)))
 
     def __getitem__(self, name: str) -> np.ndarray:
-        require_size(self.path, self.sizes[name], self._most_bytes)
-        with opened(self.path) as file:
-            return self._read(file, name)
+        if not (spellings := self._spellings(name)):
+            raise KeyError(name)
+        if len(spellings) > 1:
+            raise InputError(f"{self.path} holds both {' and '.join(spellings)}. Call the one to be read {name}.")
+        require_size(self.path, self._sizes[spellings[0]], self._most_bytes)
+        with self._opened() as file:
+            return self._read(file, spellings[0])
+
+    def _spellings(self, name: str) -> list[str]:
+        return [name] if name in self._sizes else [own for own in self._sizes if own.lower() == name.lower()]
+
+    def _opened(self) -> AbstractContextManager[IO[bytes]]:
+        return parsing(self.path, f"a binary {self.path.suffix.lower()} file")
+
+    def contents(self) -> str:
+        """What the file holds, for a message about what it lacks."""
+        names = [*self._sizes, *(f"{name} ({kind})" for name, kind in self.others.items())]
+        advice = " Only plain arrays are read. For a struct s: save(FILE, '-struct', 's')" if self.others else ""
+        return f"It holds: {', '.join(names)[:400] or 'nothing'}.{advice}"
 
 
-def open_arrays(path: str | PathLike[str], most_bytes: int = MAX_ARRAY_BYTES) -> ArrayFile:
-    """A file's arrays, to be read one at a time. The limit is for each."""
-    return ArrayFile(path, most_bytes)
+def npy_file(array: np.ndarray) -> bytes:
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
 
 
-def read_arrays(path: str | PathLike[str], most_bytes: int = MAX_ARRAY_BYTES) -> dict[str, np.ndarray]:
-    """All of a file's arrays, as `ArrayFile` names them. The limit is for their sum."""
-    arrays = ArrayFile(path, most_bytes)
-    require_size(arrays.path, sum(arrays.sizes.values()), most_bytes)
-    return dict(arrays)
+def mat_file(**variables: np.ndarray | float) -> bytes:
+    """A MATLAB file, with vectors as columns. Its header leaves out the date, so equal arrays give equal files."""
+    from scipy.io import savemat
 
-
-def require_size(path: Path, size: int, most_bytes: int = MAX_ARRAY_BYTES) -> None:
-    if size > most_bytes:
-        raise InputError(f"{path} is over the limit of {most_bytes / 2**20:,.0f} MiB. Use a part of it.")
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[IO[bytes]]:
-    """The file, for a parser whose failures are to name it."""
-    with path.open("rb") as file:
-        try:
-            yield file
-        except InputError as error:
-            raise InputError(f"{path} {error}") from None
-        except Exception:  # the libraries' parsers raise a dozen kinds on a damaged file
-            raise InputError(f"{path} is truncated, damaged or not a {path.suffix.lower()} file.") from None
+    savemat(file := io.BytesIO(), variables, oned_as="column", do_compression=True)
+    file.seek(0)
+    file.write(b"MATLAB 5.0 MAT-file".ljust(116))
+    return file.getvalue()
 
 
 def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     """The shape, Fortran order and type of the array in a `.npy` file, which is left at its first value."""
-    first = np.lib.format.read_magic(file) == (1, 0)
-    shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(
-        file
-    )
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran, dtype = read_header(file)
     if dtype.hasobject:
         raise InputError("holds pickled Python objects, which could run code. Save plain arrays of numbers.")
     return shape, fortran, dtype
 
 
-def _npy_sizes(file: IO[bytes]) -> dict[str, int]:
+def _list_npy(file: IO[bytes]) -> Listing:
     shape, _, dtype = npy_header(file)
     return {UNNAMED: math.prod(shape) * dtype.itemsize}
 
@@ -98,10 +109,10 @@ def _read_npy(file: IO[bytes], name: str) -> np.ndarray:
     return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def _npz_sizes(file: IO[bytes]) -> dict[str, int]:
+def _list_npz(file: IO[bytes]) -> Listing:
     with zipfile.ZipFile(file) as archive:
         members = [member for member in archive.namelist() if member.endswith(".npy")]
-        return {member.removesuffix(".npy"): _npy_sizes(archive.open(member))[UNNAMED] for member in members}
+        return {member.removesuffix(".npy"): _list_npy(archive.open(member))[UNNAMED] for member in members}
 
 
 def _read_npz(file: IO[bytes], name: str) -> np.ndarray:
@@ -109,7 +120,7 @@ def _read_npz(file: IO[bytes], name: str) -> np.ndarray:
         return _read_npy(archive.open(f"{name}.npy"), name)
 
 
-def _mat_sizes(file: IO[bytes]) -> dict[str, int]:
+def _list_mat(file: IO[bytes]) -> Listing:
     from scipy.io import matlab
 
     if file.read(64).lstrip().startswith(b"# Created by Octave"):
@@ -117,9 +128,9 @@ def _mat_sizes(file: IO[bytes]) -> dict[str, int]:
     if matlab.matfile_version(file)[0] == 2:
         raise InputError("is in MATLAB's format 7.3. Save it with: save(FILE, ..., '-v7')")
     return {
-        name: math.prod(shape) * _MATLAB_BYTES[kind]
+        name: math.prod(shape) * _MATLAB_BYTES[kind] if kind in _MATLAB_BYTES else kind
         for name, shape, kind in matlab.whosmat(file, chars_as_strings=False)
-        if kind in _MATLAB_BYTES and not name.startswith("__")
+        if not name.startswith("__")
     }
 
 
@@ -132,4 +143,4 @@ def _read_mat(file: IO[bytes], name: str) -> np.ndarray:
     return array
 
 
-_FORMATS = {".npy": (_npy_sizes, _read_npy), ".npz": (_npz_sizes, _read_npz), ".mat": (_mat_sizes, _read_mat)}
+_FORMATS = {".npy": (_list_npy, _read_npy), ".npz": (_list_npz, _read_npz), ".mat": (_list_mat, _read_mat)}

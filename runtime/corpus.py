@@ -1,12 +1,13 @@
 """Reading texts from a file, or the public DeepSC code's pickles and vocabularies."""
 
 import gzip
-import io
 import json
 import pickle
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from io import TextIOWrapper
 from pathlib import Path
 from typing import IO, NoReturn
 
@@ -15,6 +16,7 @@ import numpy as np
 from runtime import framing
 from runtime.architecture import END, PAD, START, DeepSCConfig
 from runtime.errors import InputError
+from runtime.files import not_text, parsing, require_size
 from runtime.texts import MAX_TEXT_CHARACTERS
 from runtime.tokenizer import Tokenizer
 
@@ -24,37 +26,41 @@ WORD_MARKS = ("<PAD>", "<START>", "<END>", "<UNK>")
 
 def read_lines(path: Path | None) -> Iterator[str]:
     """The lines of a UTF-8 file, gzipped if its name says so, or of standard input, without line ends."""
-    name = path or "Standard input"
-    opener = gzip.open if path and path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig") if path else open(sys.stdin.fileno(), encoding="utf-8-sig") as file:
-        yield from lines_of(file, name)
+    with open(path or sys.stdin.fileno(), "rb", closefd=path is not None) as file:
+        yield from lines_of(file, path or "Standard input", bool(path and is_gzipped(path)))
 
 
-def lines_of(file: IO[str], name: object) -> Iterator[str]:
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def is_pickle(path: Path) -> bool:
+    return path.suffix.lower() in (".pkl", ".pickle")
+
+
+def lines_of(content: IO[bytes], name: object, gzipped: bool) -> Iterator[str]:
+    """`read_lines` for an open file. A line of white space alone is a blank line."""
     try:
-        # An endless line is cut just past the limit.
-        for number, line in enumerate(iter(lambda: file.readline(MAX_TEXT_CHARACTERS + 2), ""), 1):
-            if "\0" in line:
-                raise InputError(f"{name} is not UTF-8 text: line {number} holds a NUL byte. Save it as UTF-8.")
-            if len(text := line.removesuffix("\n")) > MAX_TEXT_CHARACTERS:
-                raise InputError(f"{name}, line {number}, is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
-            yield text
+        with TextIOWrapper(gzip.GzipFile(fileobj=content, mode="rb") if gzipped else content, "utf-8-sig") as file:
+            # An endless line is cut just past the limit.
+            for number, line in enumerate(iter(partial(file.readline, MAX_TEXT_CHARACTERS + 2), ""), 1):
+                if "\0" in line:  # UTF-16 with no byte-order mark
+                    raise not_text(name)
+                if len(text := line.removesuffix("\n")) > MAX_TEXT_CHARACTERS:
+                    limit = f"{MAX_TEXT_CHARACTERS:,} characters"
+                    raise InputError(f"{name}, line {number}, is over the limit of {limit}.")
+                yield "" if text.isspace() else text
     except UnicodeDecodeError:
-        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+        raise not_text(name) from None
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise InputError(f"{name} is truncated or not a gzip file.") from None
-
-
-def _too_large(name: object, most: int) -> InputError:
-    return InputError(f"{name} is over the limit of {most >> 20:,} MiB. Use a part of it.")
 
 
 def limited(lines: Iterable[str], name: object, most: int) -> Iterator[str]:
     """`lines`, refused once they pass `most` characters."""
     size = 0
     for line in lines:
-        if (size := size + len(line) + 1) > most:
-            raise _too_large(name, most)
+        require_size(name, size := size + len(line) + 1, most)
         yield line
 
 
@@ -69,26 +75,14 @@ class _PlainUnpickler(pickle.Unpickler):
     """Builds lists and numbers, and nothing that could run code."""
 
     def find_class(self, module: str, name: str) -> NoReturn:
-        raise InputError(f"holds code or objects ({module}.{name}) and was not loaded")
+        raise InputError(f"holds code or objects ({module}.{name}) and was not loaded. Save plain lists of ids.")
 
 
-def read_pickled_ids(path: Path, vocabulary: int) -> tuple[np.ndarray, np.ndarray]:
+def read_pickled_ids(path: Path, vocabulary: int, most_bytes: int = MAX_CORPUS_BYTES) -> tuple[np.ndarray, np.ndarray]:
     """The sentences of a `train_data.pkl` or `test_data.pkl` as a tokenizer would give them, without marks."""
-    try:
-        sentences = _PlainUnpickler(io.BytesIO(path.read_bytes())).load()
-    except InputError as error:
-        raise InputError(f"{path} {error}.") from None
-    except (
-        pickle.UnpicklingError,
-        EOFError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        ArithmeticError,
-        MemoryError,
-    ):
-        raise InputError(f"{path} is truncated or not a pickle.") from None
+    require_size(path, path.stat().st_size, most_bytes)
+    with parsing(path, "a pickle") as file:
+        sentences = _PlainUnpickler(file).load()
     if not isinstance(sentences, list) or not all(isinstance(sentence, list) for sentence in sentences):
         raise InputError(f"{path} must hold a list of lists of token ids.")
     if sum(map(len, sentences)) > MAX_CORPUS_BYTES // 2:  # a pickle can name one list many times
@@ -102,8 +96,7 @@ def read_pickled_ids(path: Path, vocabulary: int) -> tuple[np.ndarray, np.ndarra
 
 def read_vocabulary(path: Path) -> dict[str, int]:
     """The words and ids of a `vocab.json`."""
-    if path.stat().st_size > MAX_CORPUS_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_CORPUS_BYTES >> 20} MiB.")
+    require_size(path, path.stat().st_size, MAX_CORPUS_BYTES)
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -120,13 +113,12 @@ def read_vocabulary(path: Path) -> dict[str, int]:
 
 def read_frames(path: Path, config: DeepSCConfig, tokenizer: Tokenizer) -> np.ndarray:
     """int32 `[frames, positions]` for a text file or a `.pkl` file. Blank lines are left out."""
-    if path.stat().st_size > MAX_CORPUS_BYTES:
-        raise _too_large(path, MAX_CORPUS_BYTES)
-    if path.suffix.lower() in (".pkl", ".pickle"):
+    require_size(path, path.stat().st_size, MAX_CORPUS_BYTES)
+    if is_pickle(path):
         ids, counts = read_pickled_ids(path, config.vocabulary)
     else:
         lines = limited(read_lines(path), path, MAX_CORPUS_BYTES)
-        ids, counts = encode_all(tokenizer, [line for line in lines if line.strip()])
+        ids, counts = encode_all(tokenizer, [line for line in lines if line])
     if not counts.any():
         raise InputError(f"{path} holds no text.")
     return framing.split(ids, counts[counts > 0], config.max_tokens)[0]

@@ -1,20 +1,72 @@
-"""Writing a file so that a kill or a full disk leaves the old one whole."""
+"""A user's files: read within a limit and refused by name, and written so that a failure leaves the old ones whole."""
 
 import os
 import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+from runtime.errors import InputError
+
+
+def require_size(name: object, size: int, most_bytes: int) -> None:
+    if size > most_bytes:
+        raise InputError(f"{name} is over the limit of {most_bytes / 2**20:,.0f} MiB. Use a smaller one.")
+
+
+def not_text(name: object) -> InputError:
+    return InputError(
+        f"{name} is not UTF-8 text. Save it as UTF-8 if it is in another encoding or a workbook, "
+        "and unpack it if it is an archive."
+    )
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    """All of a UTF-8 file."""
+    require_size(path, path.stat().st_size, most_bytes)
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise not_text(path) from None
+    if "\0" in text:  # UTF-16 with no byte-order mark
+        raise not_text(path)
+    return text
+
+
+@contextmanager
+def parsing(path: Path, kind: str) -> Iterator[IO[bytes]]:
+    """The file, for a parser of a binary `kind`. The path is put before the message of any `InputError`."""
+    with path.open("rb") as file:
+        try:
+            yield file
+        except InputError as error:
+            raise InputError(f"{path} {error}") from None
+        except MemoryError:
+            raise InputError(f"{path} is damaged, or needs more memory than is free.") from None
+        except Exception:  # the libraries' parsers raise a dozen kinds on a damaged file
+            raise InputError(f"{path} is truncated, damaged or not {kind}.") from None
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    replace_files({path: content})
+
+
+def replace_files(contents: Mapping[Path, bytes]) -> None:
+    """Write files that belong together. None is replaced until all are on the disk."""
+    drafts = {path: path.with_name(f".{path.name}.{secrets.token_hex(4)}.part") for path in contents}
+    for path in contents:
+        path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        for path, draft in drafts.items():
+            with draft.open("xb") as file:
+                file.write(contents[path])
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)

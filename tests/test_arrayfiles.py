@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from runtime import InputError
-from runtime.arrayfiles import open_arrays, read_arrays
+from runtime.arrayfiles import ArrayFile
 
 WRITERS = {
     ".npy": lambda file, array: np.save(file, array),
@@ -14,6 +14,10 @@ WRITERS = {
     ".mat": lambda file, array: scipy.io.savemat(file, {"array": array}, do_compression=True),
 }
 suffixes = pytest.mark.parametrize("suffix", WRITERS)
+
+
+def read_arrays(path, **options):
+    return dict(ArrayFile(path, **options))
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +55,7 @@ def test_the_limit_counts_unpacked_bytes(saved, suffix):
 
 def test_arrays_can_be_read_one_at_a_time(tmp_path):
     np.savez(tmp_path / "a.npz", small=np.ones(100), other=np.ones(100), large=np.ones(200))
-    opened = open_arrays(tmp_path / "a.npz", most_bytes=1000)
+    opened = ArrayFile(tmp_path / "a.npz", most_bytes=1000)
     assert list(opened) == ["small", "other", "large"]
     assert "large" in opened
     assert opened["small"].sum() + opened["other"].sum() == 200
@@ -82,3 +86,21 @@ def test_another_format_is_named(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=cause):
         read_arrays(tmp_path / name)
+
+
+def test_a_name_is_found_in_any_letter_case(tmp_path):
+    np.savez(tmp_path / "a.npz", Symbols=1, rx=2, RX=3)
+    opened = ArrayFile(tmp_path / "a.npz")
+    assert (opened["symbols"], opened["rx"], opened.get("tx")) == (1, 2, None)
+    with pytest.raises(InputError, match="both rx and RX"):
+        opened["Rx"]
+
+
+def test_a_struct_is_named_with_the_way_to_save_its_fields(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"snr": 3, "data": {"rx": 1j}})
+    assert ArrayFile(tmp_path / "a.mat").contents().startswith("It holds: snr, data (struct). Only plain arrays")
+
+
+def test_a_missing_path_is_not_taken_for_another_format(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        ArrayFile(tmp_path / "measured")

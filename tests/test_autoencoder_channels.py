@@ -163,5 +163,5 @@ def test_missing_and_crowded_files_are_named(tmp_path):
     with pytest.raises(InputError, match=r"has no rx_symbols\.mat"):
         Measurement(tmp_path, Config())
     savemat(tmp_path / "rx_symbols.mat", {"a": RX, "b": RX})
-    with pytest.raises(InputError, match=r"exactly one array, not 2 \(a, b\)"):
+    with pytest.raises(InputError, match=r"exactly one array, not 2\. It holds: a, b\."):
         Measurement(tmp_path, Config())

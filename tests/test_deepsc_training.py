@@ -78,7 +78,7 @@ def test_no_sentence_is_on_both_sides(tmp_path_factory, lines):
         ("a.txt", b"\n<P>\n", r"holds no usable line \(1 blank, 1 only a tag\)"),
         ("a.txt", b"same\nsame\n", r"holds only one usable line \(1 repeated\)"),
         ("a.txt", b"\x89PNG\r\n", "is not UTF-8 text"),
-        ("a.tgz", b"text", "is truncated or not a tar archive"),
+        ("a.tgz", b"text", "is truncated, damaged or not a tar archive"),
     ],
 )
 def test_a_bad_corpus_is_named_with_the_cause(tmp_path, name, content, cause):

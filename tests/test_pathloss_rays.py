@@ -63,6 +63,7 @@ def test_a_csv_gives_its_users_in_order_of_first_appearance(read):
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", ";").replace(".", ",").replace("b;", "b,1;").replace("\n", "\r\r\n"),
         CLEAN.replace(",", "\t").upper(),
         CLEAN.replace(",", " , "),
         CLEAN.replace("400.5", '"400,5"')
@@ -140,6 +141,16 @@ def test_a_wrong_csv_is_refused_with_its_row_or_column(read, monkeypatch, old, n
         read(CLEAN.replace(old, new))
 
 
+@pytest.mark.parametrize("block", [1, 3, 8192])
+def test_rows_are_counted_past_blank_lines_and_decimal_commas(read, monkeypatch, block):
+    monkeypatch.setattr(table, "_BLOCK_ROWS", block)
+    text = CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\n\n")
+    with pytest.raises(InputError, match="Row 7, column zod_deg is -2"):
+        read(text.replace("92", "-2"))
+    with pytest.raises(InputError, match="Row 3 has a comma in a number, and row 7 a point"):
+        read(text.replace("900", "1.900"))
+
+
 def test_targets_are_not_read_unless_wanted(read):
     assert read(CLEAN.replace("133", "unknown"), targets=False).path_loss_db is None
 
@@ -154,7 +165,7 @@ def test_too_many_rays_are_refused(read, monkeypatch):
 
 def test_the_other_kinds_of_file(read, tmp_path):
     np.savez_compressed(tmp_path / "a.npz", **{name: np.asfortranarray(x, float) for name, x in ARRAYS.items()})
-    savemat(tmp_path / "a.mat", ARRAYS)
+    savemat(tmp_path / "a.mat", {name.title(): x for name, x in ARRAYS.items()})
     for name in ("a.npz", "a.mat"):
         assert_same(rays := read_rays(tmp_path / name), RAYS)
         np.testing.assert_array_equal(rays.position_m, ARRAYS["position_m"][:, :2])

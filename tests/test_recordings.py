@@ -1,6 +1,9 @@
+import errno
 import json
+import os
 import shutil
 import warnings
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -146,6 +149,33 @@ def test_samples_alone_take_their_layout_from_the_transmitted_recording(link, se
             read_recording(tmp_path / name, link)
 
 
+def test_names_in_capitals_are_read(link, sent, tmp_path):
+    data, meta = write_recording(tmp_path / "air", sent, link)
+    about("core:datatype", "CF32_LE")(data, meta)
+    data.rename(tmp_path / "B.SIGMF-DATA"), meta.rename(tmp_path / "B.SIGMF-META")
+    (file,) = write_recording(tmp_path / "air.npz", sent, link)
+    np.savez(file, **{name.title(): array for name, array in np.load(file).items()})
+    for name in ("B", "B.SIGMF-META", "air.npz"):
+        assert_same(read_recording(tmp_path / name, link), sent)
+
+
+def test_frames_as_columns_are_not_taken_for_a_recording_cut_short(link, tmp_path):
+    frames = link.transmit(["Yes."] * 60)
+    assert frames.symbols.shape[1] < 60
+    mat(symbols=frames.symbols.T)(*write_recording(tmp_path / "air.mat", frames, link))
+    with pytest.raises(InputError, match="a row for each frame"):
+        read_recording(tmp_path / "air.mat", link)
+
+
+def test_a_disk_that_fills_leaves_both_files_of_the_old_recording(link, sent, tmp_path, monkeypatch):
+    write_recording(tmp_path / "air", sent, link)
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=[None, OSError(errno.ENOSPC, "No space left")]))
+    with pytest.raises(OSError, match=r"air\.sigmf-meta"):
+        write_recording(tmp_path / "air", link.transmit(["No."]), link)
+    assert_same(read_recording(tmp_path / "air", link), sent)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
 def about(name, value):
     return lambda data, meta: edit(meta, lambda content: content["global"].update({name: value}))
 
@@ -173,6 +203,8 @@ def mat(**changes):
         ("air", first_frame("core:sample_count", 2**40), "248 at most"),
         ("air", first_frame("core:sample_start", -8), "sample_start"),
         ("air", lambda data, meta: meta.write_bytes(meta.read_bytes()[:700]), "damaged"),
+        ("air", lambda data, meta: meta.write_text(meta.read_text(), "utf-16"), "not UTF-8"),
+        ("air", lambda data, meta: meta.write_text(meta.read_text(), "utf-16-le"), "not UTF-8"),
         ("air", lambda data, meta: data.write_bytes(b"123"), "none of its 6 frames"),
         ("air", lambda data, meta: meta.unlink(), "sigmf-meta is not beside it"),
         ("air", lambda data, meta: data.unlink(), "sigmf-data is missing"),
@@ -225,12 +257,14 @@ def test_changed_bytes_give_frames_or_one_message(link, sent, tmp_path_factory, 
         ("mine", {}, "Choose another name"),
         ("mine.npy", {}, "Choose another name"),
         ("mine.mat", {}, "Choose another name"),
+        ("struct.mat", {}, "Choose another name"),
     ],
 )
 def test_a_bad_destination_loses_nothing(link, sent, tmp_path, name, options, cause):
     np.save(tmp_path / "mine.npy", [1])
     (tmp_path / "mine.sigmf-data").write_bytes(b"a capture")
     mat(results=[1])(*write_recording(tmp_path / "mine.mat", sent, link))
+    mat(results={"bleu": 1})(*write_recording(tmp_path / "struct.mat", sent, link))
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     with pytest.raises(InputError, match=cause):
         write_recording(tmp_path / name, sent, link, **options)

@@ -73,7 +73,7 @@ def test_printed_text_is_one_line_without_controls(text):
 
 
 @given(
-    lines=st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff"))),
+    lines=st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff")) | st.just(" \t")),
     end=st.sampled_from(["\n", "\r\n", "\r"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
     zipped=st.booleans(),
@@ -82,7 +82,7 @@ def test_a_file_gives_its_lines_however_it_was_saved(tmp_path_factory, lines, en
     path = tmp_path_factory.getbasetemp() / ("lines.GZ" if zipped else "lines.txt")
     content = "".join(line + end for line in lines).encode(encoding)
     path.write_bytes(gzip.compress(content) if zipped else content)
-    assert list(read_lines(path)) == lines
+    assert list(read_lines(path)) == [line if line.strip() else "" for line in lines]
 
 
 @pytest.mark.parametrize(

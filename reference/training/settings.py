@@ -1,6 +1,7 @@
 """A model's training settings, from a preset, a TOML file and flags, each overriding the one before."""
 
 import hashlib
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from runtime.architecture import Frozen
 from runtime.errors import InputError, explain
+from runtime.files import read_text
 from runtime.models import part
 
 _MAX_TOML_BYTES = 1 << 20
@@ -38,14 +40,12 @@ def content_hash(*paths: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's keys, in any letter case and with hyphens or underscores."""
-    if path.stat().st_size > _MAX_TOML_BYTES:
-        raise InputError(f"{path} is over the limit of {_MAX_TOML_BYTES >> 20} MiB.")
+    text = read_text(path, _MAX_TOML_BYTES)
     try:
-        content = tomllib.loads(path.read_text("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        content = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not TOML: {error}.") from None
+        hint = " Put a path with backslashes in single quotes." if "\\" in text else ""
+        raise InputError(f"{path} is not TOML: {error}.{hint}") from None
     values = {key.lower().replace("-", "_"): value for key, value in content.items()}
     if len(values) < len(content):
         raise InputError(f"{path} gives one setting twice, in two spellings.")
@@ -69,4 +69,5 @@ def choose_settings(
     except ValidationError as error:
         raise InputError(f"Bad settings: {explain(error)}.") from None
     paths = {name: value for name, value in settings if isinstance(value, Path) and name not in (flags or {})}
-    return settings.model_copy(update={name: config.parent / path for name, path in paths.items() if config})
+    placed = {name: config.parent / os.path.expanduser(path) for name, path in paths.items() if config}
+    return settings.model_copy(update=placed)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from runtime.arrayfiles import open_arrays
+from runtime.arrayfiles import UNNAMED, ArrayFile
 from runtime.arrays import to_numpy
 from runtime.errors import InputError
-from runtime.files import replace_file
+from runtime.files import replace_files
 from runtime.frames import Frames, require_frames
 from runtime.link import Link
 from runtime.recordings import matrices, sigmf
@@ -42,13 +42,13 @@ def write_recording(
     require_fit(path, layout, link.identity, link.config)
     symbols = to_numpy(frames.finite_symbols())
     if suffix := _matrix_suffix(path):
-        replace_file(samples_file, matrices.encode(suffix, symbols[:, : layout.lengths.max()], layout))
+        contents = {samples_file: matrices.encode(suffix, symbols[:, : layout.lengths.max()], layout)}
     else:
-        replace_file(samples_file, sigmf.encode(symbols[to_numpy(frames.mask)], datatype).tobytes())
-    if layout_file == samples_file:
-        return [samples_file]
-    replace_file(layout_file, sigmf.describe(layout, datatype, sample_rate_hz, frequency_hz))
-    return [samples_file, layout_file]
+        contents = {samples_file: sigmf.encode(symbols[to_numpy(frames.mask)], datatype).tobytes()}
+    if layout_file != samples_file:
+        contents[layout_file] = sigmf.describe(layout, datatype, sample_rate_hz, frequency_hz)
+    replace_files(contents)
+    return list(contents)
 
 
 def read_recording(path: str | PathLike[str], link: Link, *, layout: str | PathLike[str] | None = None) -> Frames:
@@ -110,7 +110,7 @@ def _not_found(path: Path, layout_file: Path, samples_file: Path) -> str:
         return f"{samples_file} is missing. It belongs beside {layout_file.name}."
     if not path.is_file():
         return f"There is no recording at {path}."
-    if path.suffix == ".sigmf":
+    if path.suffix.lower() == ".sigmf":
         return f"{path} is an archive. Unpack it with tar, and give its .sigmf-meta file."
     return f"{path} is not a recording. Give a SigMF pair, or a .npy, .npz or .mat file."
 
@@ -119,14 +119,19 @@ def _read_layout(path: Path) -> Layout:
     layout_file, samples_file = _files(path)
     if layout_file == samples_file:
         return matrices.read_layout(path)
-    if samples_file.exists() and not layout_file.exists():
-        raise no_layout(samples_file, f"{layout_file.name} is not beside it")
+    if not layout_file.exists():
+        if samples_file.exists():
+            raise no_layout(samples_file, f"{layout_file.name} is not beside it")
+        raise InputError(_not_found(path, layout_file, samples_file))
     return sigmf.Description(layout_file).layout()
 
 
 def _is_ours(path: Path) -> bool:
     try:
         _read_layout(path)
-        return not _matrix_suffix(path) or set(open_arrays(path)) <= {*matrices.NAMES, "array"}
+        if not _matrix_suffix(path):
+            return True
+        arrays = ArrayFile(path)
+        return {*arrays, *arrays.others} <= {*matrices.NAMES, UNNAMED}
     except (InputError, FileNotFoundError):
         return False

@@ -28,10 +28,10 @@ def back_to_back(model: str, lengths: np.ndarray, text_index: np.ndarray | None)
     return Layout(model, np.cumsum(lengths, dtype=np.int64) - lengths, lengths, index)
 
 
-def no_layout(path: Path, reason: str) -> InputError:
+def no_layout(path: Path, reason: str, contents: str = "") -> InputError:
     return InputError(
         f"{path} does not tell its model and its frames' lengths: {reason}. "
-        "Give the recording that was transmitted as the layout (--layout)."
+        f"Give the recording that was transmitted as the layout (--layout). {contents}".rstrip()
     )
 
 

@@ -2,13 +2,13 @@
 
 import io
 import math
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from runtime.arrayfiles import UNNAMED, npy_header, open_arrays, opened, require_size
+from runtime.arrayfiles import MAX_ARRAY_BYTES, ArrayFile, mat_file, npy_file, npy_header
 from runtime.errors import InputError
+from runtime.files import parsing, require_size
 from runtime.recordings.layout import Layout, back_to_back, no_layout
 
 SUFFIXES = (".npy", ".npz", ".mat")
@@ -17,24 +17,20 @@ NAMES = ("symbols", "lengths", "text_index", "model")
 
 def encode(suffix: str, symbols: np.ndarray, layout: Layout) -> bytes:
     """The content of a file. A `.npy` file takes the symbols alone."""
-    file = io.BytesIO()
+    if suffix == ".npy":
+        return npy_file(np.ascontiguousarray(symbols))
     columns = layout.lengths.astype(np.int32), layout.text_index.astype(np.int32)
     arrays = dict(zip(NAMES, (symbols, *columns, np.array(layout.model)), strict=True))
-    if suffix == ".npy":
-        np.save(file, np.ascontiguousarray(symbols))
-    elif suffix == ".npz":
-        np.savez(file, **arrays)  # type: ignore[arg-type]
-    else:
-        from scipy.io import savemat
-
-        savemat(file, arrays, oned_as="column", do_compression=True)
+    if suffix == ".mat":
+        return mat_file(**arrays)
+    np.savez(file := io.BytesIO(), **arrays)  # type: ignore[arg-type]
     return file.getvalue()
 
 
 def read_layout(path: Path) -> Layout:
-    arrays = open_arrays(path)
+    arrays = ArrayFile(path)
     if lacking := [name for name in ("lengths", "model") if name not in arrays]:
-        raise no_layout(path, f"it has no {' or '.join(lacking)}, or is truncated")
+        raise no_layout(path, f"it has no {' or '.join(lacking)}, or is truncated", arrays.contents())
     if (model := arrays["model"]).dtype.kind != "U" or model.size != 1:
         raise InputError(f"{path}: model must be the one string that was written there.")
     lengths = _counts(path, arrays, "lengths")
@@ -44,7 +40,7 @@ def read_layout(path: Path) -> Layout:
     return back_to_back(model.item(), lengths, index)
 
 
-def _counts(path: Path, arrays: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+def _counts(path: Path, arrays: ArrayFile, name: str) -> np.ndarray:
     """A vector of whole numbers, which MATLAB is apt to hold as doubles."""
     values = np.atleast_1d(arrays[name].squeeze())
     numbers = values.ndim == 1 and values.dtype.kind in "iuf"
@@ -59,8 +55,9 @@ def read_samples(path: Path, layout: Layout) -> np.ndarray:
     if samples.dtype.kind != "c":
         raise InputError(f"{path}: symbols must be complex, not {samples.dtype}.")
     frames, width, total = len(layout.lengths), layout.lengths.max(), (layout.starts + layout.lengths).max()
-    # One row of the frames' width is the first of several frames, and any other vector is a stream.
-    if len(shape) == 2 and shape[0] <= frames and shape[1] >= width and (shape[0] > 1 or shape[1] == width):
+    # With rows missing, only the very width tells them from columns, and one row from a stream.
+    rows, columns = shape if len(shape) == 2 else (0, 0)
+    if (rows == frames and columns >= width) or (rows < frames and columns == width):
         return samples
     if len(shape) in (1, 2) and math.prod(shape) == max(shape) and (max(shape) <= total or frames == 1):
         return samples.reshape(-1)
@@ -71,19 +68,19 @@ def read_samples(path: Path, layout: Layout) -> np.ndarray:
 
 
 def _symbols(path: Path) -> tuple[tuple[int, ...], np.ndarray]:
-    arrays = open_arrays(path)
+    arrays = ArrayFile(path)
     if "symbols" not in arrays and len(arrays) != 1:
-        raise InputError(f"{path} has no array called symbols. It holds: {', '.join(list(arrays)[:20]) or 'nothing'}.")
+        raise InputError(f"{path} has no array called symbols. {arrays.contents()}")
     symbols = arrays["symbols" if "symbols" in arrays else next(iter(arrays))]
     return symbols.shape, symbols
 
 
 def _whole_rows(path: Path) -> tuple[tuple[int, ...], np.ndarray]:
     """The shape that a `.npy` file declares, and as many rows as it has whole."""
-    require_size(path, open_arrays(path).sizes[UNNAMED])
-    with opened(path) as file:
+    require_size(path, size := path.stat().st_size, MAX_ARRAY_BYTES)
+    with parsing(path, "a .npy file") as file:
         shape, fortran, dtype = npy_header(file)
-        values = np.fromfile(file, dtype, math.prod(shape))
+        values = np.fromfile(file, dtype, min(math.prod(shape), size // dtype.itemsize))
         if len(values) == math.prod(shape) or fortran:
             return shape, values.reshape(shape, order="F" if fortran else "C")
         row = math.prod(shape[1:])

@@ -1,6 +1,5 @@
 """SigMF 1.2: the samples in one file, and beside it JSON with an annotation for each frame."""
 
-import codecs
 import json
 import re
 import warnings
@@ -10,8 +9,9 @@ from typing import Annotated, Any, Literal, get_args
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from runtime.arrayfiles import require_size
+from runtime.arrayfiles import MAX_ARRAY_BYTES
 from runtime.errors import InputError, RecordingWarning, explain
+from runtime.files import read_text, require_size
 from runtime.recordings.layout import Layout, no_layout
 
 Datatype = Literal["cf32_le", "ci16_le"]
@@ -58,9 +58,14 @@ class _Metadata(_Record):
 
 
 def pair(path: Path) -> tuple[Path, Path]:
-    """The metadata's and the samples' files, for either one or their common stem."""
-    stem = re.sub(r"\.sigmf(-meta|-data)?$", "", str(path))
-    return Path(stem + META), Path(stem + DATA)
+    """The metadata's and the samples' files, for either one or their common stem. Suffixes may be in capitals."""
+    stem = re.sub(r"\.sigmf(-meta|-data)?$", "", str(path), flags=re.IGNORECASE)
+
+    def file(suffix: str) -> Path:
+        lower, upper = Path(stem + suffix), Path(stem + suffix.upper())
+        return upper if upper.exists() and not lower.exists() else lower
+
+    return file(META), file(DATA)
 
 
 def encode(stream: np.ndarray, datatype: Datatype) -> np.ndarray:
@@ -105,9 +110,8 @@ class Description:
     """A metadata file, checked."""
 
     def __init__(self, path: Path) -> None:
-        require_size(path, path.stat().st_size, MAX_META_BYTES)
         try:
-            self._metadata = _Metadata.model_validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+            self._metadata = _Metadata.model_validate_json(read_text(path, MAX_META_BYTES))
         except ValidationError as error:
             raise InputError(f"{path} is damaged or not SigMF metadata ({explain(error)[:200]}).") from None
         self.path, self._about = path, self._metadata.about
@@ -126,7 +130,7 @@ class Description:
     def samples(self, path: Path, count: int) -> np.ndarray:
         """At most the first `count` samples in `path`, as complex64 at the symbols' scale."""
         about = self._about
-        if not (match := _COMPLEX.fullmatch(about.datatype)):
+        if not (match := _COMPLEX.fullmatch(about.datatype.lower())):
             raise InputError(f"{self.path}: core:datatype must be complex, such as cf32_le, not {about.datatype!r}.")
         if about.channels != 1:
             raise InputError(f"{self.path}: core:num_channels must be 1, not {about.channels}.")
@@ -137,7 +141,7 @@ class Description:
         bits = int(kind[1:])
         dtype = np.dtype(f"{'>' if match[2] == 'b' else '<'}{kind[0]}{bits // 8}")
         count = max(0, min(count, path.stat().st_size // (2 * dtype.itemsize)))
-        require_size(path, 8 * count)
+        require_size(path, 8 * count, MAX_ARRAY_BYTES)
         half_range = 1 if kind[0] == "f" else 2 ** (bits - 1)
         full_scale = about.full_scale or (1 if kind[0] == "f" else INTEGER_FULL_SCALE)
         with np.errstate(all="ignore"):  # a frame that is not finite is named later

@@ -17,9 +17,9 @@ from bench.models.autoencoder import published
 from bench.models.autoencoder.experiment import Outcome, plain_error_rate
 from bench.race import markdown
 from reference.models.autoencoder.adapting import Adapter
-from reference.models.autoencoder.network import mat_file, npy_file
 from reference.models.autoencoder.plot import plot_regions
 from reference.models.autoencoder.tasks import collect
+from runtime.arrayfiles import mat_file, npy_file
 from runtime.files import replace_file
 from runtime.models.autoencoder.channels import levelled_deviation, named_channel
 

@@ -13,7 +13,7 @@ from runtime import framing
 from runtime.architecture import END, PAD, START, DeepSCConfig
 from runtime.arrays import resized
 from runtime.bundle import TOKENIZER, Bundle
-from runtime.corpus import MAX_CORPUS_BYTES, read_lines, read_pickled_ids
+from runtime.corpus import MAX_CORPUS_BYTES, is_pickle, limited, read_lines, read_pickled_ids
 from runtime.errors import InputError, LossyTextWarning
 from runtime.tokenizer import WordTokenizer
 
@@ -36,26 +36,16 @@ class Corpus(NamedTuple):
 
 
 def _chunks(path: Path, most: int | None) -> Iterator[list[str]]:
-    lines, size = islice((line for line in read_lines(path) if line.strip()), most), 0
+    lines = limited(islice(filter(None, read_lines(path)), most), path, MAX_CORPUS_BYTES)
     while chunk := list(islice(lines, _CHUNK_TEXTS)):
-        if (size := size + sum(map(len, chunk))) > MAX_CORPUS_BYTES:
-            raise _too_large(path)
         yield chunk
-
-
-def _is_pickle(path: Path) -> bool:
-    return path.suffix.lower() in (".pkl", ".pickle")
 
 
 def require_text(path: Path) -> None:
     """Refuse a missing or blank file. A pipe is not looked into, since it can be read only once."""
     path.stat()
-    if path.is_file() and not _is_pickle(path) and not any(map(str.strip, read_lines(path))):
+    if path.is_file() and not is_pickle(path) and not any(read_lines(path)):
         raise InputError(f"{path} holds no text.")
-
-
-def _too_large(path: Path) -> InputError:
-    return InputError(f"{path} is over the limit of {MAX_CORPUS_BYTES >> 20} MiB. Use a part of it.")
 
 
 class _Reader:
@@ -106,13 +96,11 @@ class _Reader:
 def read_corpora(path: Path, bundles: Sequence[Bundle], most: int | None = None) -> list[Corpus]:
     """The first `most` texts of a text file or a `.pkl` file, for each bundle. Blank lines are left out."""
     readers = [_Reader(bundle) for bundle in bundles]
-    if from_text := not _is_pickle(path):
+    if from_text := not is_pickle(path):
         for chunk in _chunks(path, most):
             for reader in readers:
                 reader.add_texts(chunk)
     else:
-        if path.stat().st_size > MAX_CORPUS_BYTES:
-            raise _too_large(path)
         if any(reader.words is None or reader.words != readers[0].words for reader in readers):
             raise InputError(
                 f"{path} holds the ids of one vocab.json, so every bundle must have been exported with that file. "

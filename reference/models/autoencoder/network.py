@@ -1,7 +1,6 @@
 """The autoencoder in PyTorch: its networks, what they settle to after training, and its receivers as stages."""
 
 import copy
-import io
 from collections.abc import Callable, Iterator
 from typing import Self
 
@@ -12,6 +11,7 @@ from torch import Tensor
 from reference.models.autoencoder.layers import MDN, Decoder, Encoder
 from reference.network import Network, seeded
 from reference.stages import Axes, Stage
+from runtime.arrayfiles import mat_file, npy_file
 from runtime.arrays import to_numpy
 from runtime.models.autoencoder.adaptation import RECEIVERS, Adaptation, Call, Trained
 from runtime.models.autoencoder.channels import NOISE_DEVIATION
@@ -29,19 +29,6 @@ def _decided(scores: Tensor) -> tuple[Tensor, Tensor]:
 
 def _from_probabilities(probabilities: Tensor) -> tuple[Tensor, Tensor]:
     return _decided(probabilities.clamp(min=LEAST_PROBABILITY).log())
-
-
-def npy_file(array: np.ndarray) -> bytes:
-    np.save(file := io.BytesIO(), array)
-    return file.getvalue()
-
-
-def mat_file(**variables: np.ndarray | float) -> bytes:
-    """A MATLAB file. Its header leaves out the date, so equal arrays give equal files."""
-    from scipy.io import savemat
-
-    savemat(file := io.BytesIO(), variables, do_compression=True)
-    return b"MATLAB 5.0 MAT-file".ljust(116) + file.getvalue()[116:]
 
 
 class AutoencoderNetwork(Network):

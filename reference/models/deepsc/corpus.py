@@ -3,11 +3,10 @@
 import re
 import tarfile
 import warnings
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from io import StringIO, TextIOWrapper
+from io import StringIO
 from itertools import compress, pairwise
 from json import dumps
 from pathlib import Path
@@ -18,8 +17,19 @@ import numpy as np
 from reference.pieces import learn_pieces, vocabulary_size
 from runtime import framing
 from runtime.bundle import TokenizerKind
-from runtime.corpus import WORD_MARKS, encode_all, limited, lines_of, read_lines, read_pickled_ids, read_vocabulary
+from runtime.corpus import (
+    WORD_MARKS,
+    encode_all,
+    is_gzipped,
+    is_pickle,
+    limited,
+    lines_of,
+    read_lines,
+    read_pickled_ids,
+    read_vocabulary,
+)
 from runtime.errors import InputError, LossyTextWarning
+from runtime.files import parsing
 from runtime.tokenizer import load_tokenizer, pieces
 
 MAX_TRAINING_BYTES = 512 << 20
@@ -74,7 +84,7 @@ def _lines(path: Path) -> Iterator[str]:
             raise InputError(f"{path} holds no .txt or .en file.")
         for file in sorted(files):
             yield from read_lines(file)
-    elif path.name.lower().endswith((".tgz", ".tar.gz", ".tar")):
+    elif path.name.lower().endswith((".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")):
         yield from _archived_lines(path)
     else:
         yield from read_lines(path)
@@ -82,21 +92,19 @@ def _lines(path: Path) -> Iterator[str]:
 
 def _archived_lines(path: Path) -> Iterator[str]:
     """Nothing is unpacked to disk. Files are read in the archive's order, since a gzip stream cannot jump back."""
-    try:
-        with tarfile.open(path) as archive:
-            members = [member for member in archive if member.isfile()]
-            wanted = _english(Path(member.name) for member in members)
-            for member in members:
-                if Path(member.name) in wanted and (file := archive.extractfile(member)):
-                    yield from lines_of(TextIOWrapper(file, "utf-8-sig"), f"{member.name} in {path}")
-    except (tarfile.TarError, EOFError, zlib.error):
-        raise InputError(f"{path} is truncated or not a tar archive.") from None
+    with parsing(path, "a tar archive") as content, tarfile.open(fileobj=content) as archive:
+        members = [member for member in archive if member.isfile()]
+        if not (wanted := _english(Path(member.name) for member in members)):
+            raise InputError("holds no .txt or .en file.")
+        for member in members:
+            if (name := Path(member.name)) in wanted and (file := archive.extractfile(member)):
+                yield from lines_of(file, f"({name})", is_gzipped(name))
 
 
 def _read_sentences(path: Path, left_out: Counter[str]) -> list[str]:
     sentences = []
     for line in limited(_lines(path), path, MAX_TRAINING_BYTES):
-        if not line.strip():
+        if not line:
             left_out["blank"] += 1
         elif _TAG_LINE.fullmatch(line):
             left_out["only a tag"] += 1
@@ -127,7 +135,7 @@ def _pickled(path: Path, known: Vocabulary | None) -> tuple[np.ndarray, np.ndarr
     vocabulary = Vocabulary.of_words(read_vocabulary(beside))
     if known not in (None, vocabulary):
         raise InputError(f"{beside} is not the vocabulary of the model to start from. Give the corpus as text.")
-    return *read_pickled_ids(path, vocabulary.size), vocabulary
+    return *read_pickled_ids(path, vocabulary.size, MAX_TRAINING_BYTES), vocabulary
 
 
 def _encoded(
@@ -151,7 +159,7 @@ def read_corpus(
     Sentences count as the same where their tokens are. One that is too long for a frame takes several.
     """
     left_out: Counter[str] = Counter()
-    if path.suffix.lower() in (".pkl", ".pickle"):
+    if is_pickle(path):
         ids, counts, vocabulary = _pickled(path, known)
     else:
         ids, counts, vocabulary = _encoded(path, kind, most_words, known, left_out)

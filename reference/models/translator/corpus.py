@@ -2,7 +2,6 @@
 
 import html
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from runtime.corpus import MAX_CORPUS_BYTES, limited, read_lines
@@ -38,24 +37,25 @@ def find_pairs(path: Path, source: str, target: str, kinds: tuple[str, ...] = ()
     ]
 
 
-def _sentences(path: Path) -> Iterator[str]:
+def _sentences(path: Path) -> list[str]:
+    """Without the blank lines at the very end."""
+    sentences, blanks = [], 0
     for line in limited(read_lines(path), path, MAX_CORPUS_BYTES):
-        if segment := _SEGMENT.fullmatch(line):
-            yield " ".join(html.unescape(segment[1]).split())
-        elif not _TAG_LINE.match(line):
-            yield " ".join(line.split())
+        if (segment := _SEGMENT.fullmatch(line)) or not _TAG_LINE.match(line):
+            sentences.append(" ".join((html.unescape(segment[1]) if segment else line).split()))
+        blanks = 0 if line else blanks + 1
+    return sentences[: len(sentences) - blanks]
 
 
 def read_pairs(files: list[Pair]) -> list[tuple[str, str]]:
     """Each sentence with its translation. Blank lines at the end of a file do not count."""
     pairs: list[tuple[str, str]] = []
     for source, target in files:
-        first, second = list(_sentences(source)), list(_sentences(target))
-        common = min(len(first), len(second))
-        if any(first[common:]) or any(second[common:]):
+        first, second = _sentences(source), _sentences(target)
+        if len(first) != len(second):
             raise InputError(
-                f"{source} has {len(first):,} lines and {target} has {len(second):,}, not counting tags. "
-                "Line n of one must translate line n of the other."
+                f"{source} has {len(first):,} lines and {target} has {len(second):,}, not counting tags or blank lines "
+                "at the end. Line n of one must translate line n of the other."
             )
-        pairs += zip(first, second, strict=False)
+        pairs += zip(first, second, strict=True)
     return pairs

@@ -1,13 +1,15 @@
 """The autoencoder's command."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from runtime import console, options
 from runtime.architecture import Precision
-from runtime.arrays import from_pairs, to_pairs
+from runtime.arrays import to_pairs
 from runtime.bundle import default_path
 
 app = console.application()
@@ -30,9 +32,11 @@ def decode(
     model = Autoencoder.load(bundle, engine, precision=precision, threads=threads)
     measured = Measurement(data, model.config)
     sent = measured.samples(to_pairs(model.constellation), complete=False).messages if measured.labelled else None
-    messages = options.announced(model, f"{model.adaptation.receiver} receiver").receive(from_pairs(measured.received))
+    options.announced(model, f"{model.adaptation.receiver} receiver")
+    messages = model.receive(measured.received.view(np.complex64))
+    lines = np.array([f"{message}\n" for message in range(model.config.messages)], object)
     for start in range(0, len(messages), _LINES_AT_ONCE):
-        print("\n".join(map(str, messages[start : start + _LINES_AT_ONCE].tolist())))
+        sys.stdout.write("".join(lines.take(messages[start : start + _LINES_AT_ONCE]).tolist()))
     if sent is not None:
         errors = int((messages != sent).sum())
         console.note(f"Symbol error rate {errors / len(sent):.4g}: {errors:,} of {len(sent):,}.")

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runtime.arrayfiles import UNNAMED, read_arrays
-from runtime.arrays import to_pairs
+from runtime.arrayfiles import UNNAMED, ArrayFile
 from runtime.errors import InputError
 from runtime.models.autoencoder.config import Config
 from runtime.models.autoencoder.constellations import energy, nearest
@@ -21,7 +20,7 @@ _NAMES = {
     "received": ("rx_symbols", "rx_channel", "rx", UNNAMED),
     "labels": ("labels", "messages"),
 }
-_SCORES_AT_ONCE = 1 << 22
+_SCORES_AT_ONCE = 1 << 17
 
 
 class Column(NamedTuple):
@@ -35,19 +34,22 @@ class Column(NamedTuple):
 
 
 def _only_array(file: Path) -> Column:
-    arrays = read_arrays(file)
+    arrays = ArrayFile(file)
     if len(arrays) != 1:
-        raise InputError(f"{file} must hold exactly one array, not {len(arrays)} ({', '.join(arrays) or 'none'}).")
+        raise InputError(f"{file} must hold exactly one array, not {len(arrays)}. {arrays.contents()}")
     return Column(str(file), *arrays.values())
 
 
-def _find(path: Path) -> dict[str, Column]:
+def _find(path: Path, role: str) -> Column | str:
+    """The array with this role, or what to say if it turns out to be needed."""
+    names = _NAMES[role]
     if path.is_dir():
         files = {file.name.lower(): file for file in path.iterdir()}
-        wanted = {role: f"{names[0]}.mat" for role, names in _NAMES.items()}
-        return {role: _only_array(files[name]) for role, name in wanted.items() if name in files}
-    arrays = {name.lower(): Column(f"{path}: {name}", array) for name, array in read_arrays(path).items()}
-    return {role: arrays[name] for role, names in _NAMES.items() for name in reversed(names) if name in arrays}
+        return _only_array(files[own]) if (own := f"{names[0]}.mat") in files else f"{path} has no {own}."
+    arrays = ArrayFile(path)
+    if name := next(filter(arrays.__contains__, names), None):
+        return Column(f"{path}: {name}", arrays[name])
+    return f"{path} has no array called {' or '.join(names[:3])}. {arrays.contents()}"
 
 
 def _numbers(column: Column) -> np.ndarray:
@@ -61,7 +63,7 @@ def _numbers(column: Column) -> np.ndarray:
 def _upright(column: Column, array: np.ndarray, *widths: int) -> np.ndarray | None:
     """The matrix with samples down the rows, if either of its sides has one of these widths."""
     fitting = [x for x in (array, array.T) if x.shape[1] in widths]
-    if fitting and not (sound := np.abs(fitting[0]) <= MAX_MAGNITUDE).all():
+    if fitting and not (sound := np.abs(fitting[0]) <= np.float32(MAX_MAGNITUDE)).all():
         row = np.flatnonzero(~sound.all(1))[0]
         fault = "NaN" if np.isnan(fitting[0][row]).any() else f"infinity or a value beyond {MAX_MAGNITUDE:g}"
         raise column.error(f"holds {fault}, first in sample {row + 1}.")
@@ -78,7 +80,8 @@ def _as_values(column: Column, config: Config) -> Column:
         )
     if not upright.any():
         raise column.error("holds only zeros.")
-    return column._replace(rows=(to_pairs(upright) if paired else upright).astype(np.float32, order="C"))
+    rows = np.ascontiguousarray(upright, np.complex64 if paired else np.float32)
+    return column._replace(rows=rows.view(np.float32))
 
 
 def _as_messages(column: Column, config: Config) -> Column:
@@ -89,25 +92,29 @@ def _as_messages(column: Column, config: Config) -> Column:
             f"must be one-hot [n, {count}] or whole numbers [n] for this model, not {list(column.rows.shape)}."
         )
     if upright.shape[1] == 1:
-        wrong, messages = ~np.isin(upright[:, 0], np.arange(count)), upright[:, 0]
+        messages = upright[:, 0]
+        wrong = (messages < 0) | (messages >= count) | (messages != messages.astype(np.int32))
         fault = f"is not a whole number from 0 to {count - 1}. Messages count from 0."
     else:
         wrong, messages = ((upright == 1).sum(1) != 1) | (np.count_nonzero(upright, axis=1) != 1), upright.argmax(1)
         fault = "is not one-hot."
     if wrong.any():
         raise column.error(f"has a label, first in sample {wrong.argmax() + 1}, that {fault}")
-    return column._replace(rows=messages.astype(np.int64))
+    return column._replace(rows=messages.astype(np.int64, copy=False))
 
 
 class Measurement:
     """The arrays at `path`, checked against each other and against a model's sizes. Samples count from 1."""
 
     def __init__(self, path: str | PathLike[str], config: Config) -> None:
-        self._path, self._config = Path(path), config
-        self._columns = {
-            role: (_as_messages if role == "labels" else _as_values)(column, config)
-            for role, column in _find(self._path).items()
-        }
+        self._config = config
+        self._columns: dict[str, Column] = {}
+        self._lacking: dict[str, str] = {}
+        for role in _NAMES:
+            if isinstance(found := _find(Path(path), role), str):
+                self._lacking[role] = found
+            else:
+                self._columns[role] = (_as_messages if role == "labels" else _as_values)(found, config)
         self.received = self._need("received").rows
         for column in self._columns.values():
             if len(column.rows) != len(self.received):
@@ -119,10 +126,8 @@ class Measurement:
         return len(self._columns) > 1
 
     def _need(self, role: str) -> Column:
-        if role not in self._columns:
-            names = _NAMES[role]
-            missing = f"{names[0]}.mat" if self._path.is_dir() else f"array called {' or '.join(names[:3])}"
-            raise InputError(f"{self._path} has no {missing}.")
+        if role in self._lacking:
+            raise InputError(self._lacking[role])
         return self._columns[role]
 
     def for_training(self) -> tuple[np.ndarray, Samples, float]:
@@ -145,26 +150,29 @@ class Measurement:
 
     def samples(self, points: np.ndarray, complete: bool = True) -> Samples:
         """The samples of a model whose constellation is `points`. With `complete`, every message must have one."""
-        labels = self._columns.get("labels")
-        if labels and "sent" not in self._columns:
+        sent, labels = self._columns.get("sent"), self._columns.get("labels")
+        if sent is None:
+            source = self._need("labels")
+            messages = source.rows
+        elif labels and np.abs(sent.rows - points.take(labels.rows, axis=0)).max() <= TOLERANCE:
             source, messages = labels, labels.rows
         else:
-            source = self._need("sent")
-            messages = self._match(source, points)
+            source, messages = labels or sent, self._match(sent, points)
             if labels:
                 self._require_agreement(labels.rows != messages)
         if complete:
-            require_every_class((labels or source).origin, messages, len(points))
+            require_every_class(source.origin, messages, len(points))
         return Samples(self.received, messages)
 
     @staticmethod
     def _match(sent: Column, points: np.ndarray) -> np.ndarray:
         parts = np.array_split(sent.rows, 1 + len(sent.rows) * len(points) // _SCORES_AT_ONCE)
         messages = np.concatenate([nearest(points.astype(np.float64), part) for part in parts])
-        distances = np.abs(sent.rows - points[messages]).max(1)
-        if (far := distances > TOLERANCE).any():
+        gaps = np.abs(sent.rows - points.take(messages, axis=0))
+        if gaps.max() > TOLERANCE:
+            row = int((gaps > TOLERANCE).any(1).argmax())
             raise sent.error(
-                f"is not the bundle's constellation: sample {far.argmax() + 1} is {distances[far.argmax()]:.2g} from "
+                f"is not the bundle's constellation: sample {row + 1} is {gaps[row].max():.2g} from "
                 f"its closest point, and may be {TOLERANCE:g}. Send the symbols in the bundle's symbols.mat."
             )
         return messages

@@ -73,5 +73,6 @@ def read_header(lines: Iterator[str], targets: bool) -> Header:
     count, row, missing = nearest
     raise InputError(
         (f"The header in row {-row} has no column {' or '.join(missing)}." if count else "No header was found.")
-        + f" Expected {', '.join(required)}. A name ends in its unit: s, ms, us, ns or ps, and deg or rad."
+        + f" Expected {', '.join(required)}, separated by commas, semicolons or tabs."
+        + " A name ends in its unit: s, ms, us, ns or ps, and deg or rad."
     )

@@ -3,7 +3,7 @@
 from os import PathLike
 from pathlib import Path
 
-from runtime.arrayfiles import open_arrays
+from runtime.arrayfiles import ArrayFile
 from runtime.corpus import read_lines
 from runtime.errors import InputError
 from runtime.models.pathloss.rays import FIELDS, Rays
@@ -26,8 +26,8 @@ def read_rays(path: str | PathLike[str] | None, targets: bool = True) -> Rays:
 
 
 def _read_padded(path: Path, targets: bool) -> Rays:
-    arrays = open_arrays(path)
+    arrays = ArrayFile(path)
     if missing := [field for field in FIELDS if field not in arrays]:
-        raise InputError(f"There is no array {' or '.join(missing)}. It has: {', '.join(arrays)[:400] or 'none'}.")
+        raise InputError(f"There is no array {' or '.join(missing)}. {arrays.contents()}")
     known = (arrays.get(name) if targets else None for name in ("path_loss_db", "position_m"))
     return Rays.from_padded(arrays.__getitem__, *known)

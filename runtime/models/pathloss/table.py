@@ -3,7 +3,7 @@
 import csv
 from array import array
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -44,21 +44,28 @@ class _Parser:
                 )
 
     def _plain(self, lines: list[str]) -> _Block | None:
-        if not lines[0].strip() or lines[-1].count('"') % 2:
+        rows: Sequence[int] = range(self.row + 1, (last := self.row + len(lines)) + 1)
+        if "" in lines:
+            rows, lines = list(compress(rows, lines)), list(filter(None, lines))
+        if not lines or lines[-1].count('"') % 2:
             return None
+        if commas := "," in self.marks and self.header.separator != ",":
+            if "." in (text := "\n".join(lines)):
+                return None
+            lines = text.replace(",", ".").split("\n")
         try:
             table = np.loadtxt(
                 lines, self.record, comments=None, delimiter=self.header.separator, quotechar='"', ndmin=1
             )
         except ValueError:
             return None
-        if len(table) < len(lines):
+        if len(table) < len(lines) or (commas and "." in "".join(table[USER])):
             return None
-        rows = range(self.row + 1, self.row + 1 + len(lines))
-        self.row = rows[-1]
+        self.row = last
         numbers = {field: table[field] for field in self.numeric}
-        if "." not in self.marks and (fractional := np.any([x != x.round() for x in numbers.values()], axis=0)).any():
-            self.marks["."] = rows[fractional.argmax()]
+        if not commas and "." not in self.marks:
+            fractional = np.any([x != x.round() for x in numbers.values()], axis=0)
+            self.marks |= {".": rows[fractional.argmax()]} if fractional.any() else {}
         return _Block(rows, table[USER], numbers)
 
     def _careful(self, lines: list[str], rest: Iterator[str]) -> _Block:
