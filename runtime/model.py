@@ -1,13 +1,16 @@
 """What every loaded model shares: opening a bundle on an engine, and checking that engine."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from os import PathLike
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from runtime import golden
 from runtime.architecture import Architecture, Precision, SequenceConfig
-from runtime.arrays import Array, like
+from runtime.arrays import Array, like, namespace
 from runtime.bundle import GOLDEN, IDENTITY, Bundle
 from runtime.chain import Chain
 from runtime.engines.base import Runner, StageEngine
@@ -16,6 +19,10 @@ from runtime.errors import BundleError, InputError
 
 Config = TypeVar("Config", bound=Architecture)
 Decoding = TypeVar("Decoding", bound=SequenceConfig)
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+
+_PARTS_AT_ONCE = 256
 
 
 class Model(Generic[Config]):
@@ -90,12 +97,37 @@ class StageModel(Model[Config]):
     def __init__(self, bundle: Bundle, engine: Runner, passed_over: Iterable[str] = ()) -> None:
         super().__init__(bundle, engine, passed_over)
         self._engine = engine
+        self._workers: int = getattr(engine, "workers", 1)
+        # Starting threads costs as much as a small batch. A forked process inherits none, and so gets its own pool.
+        self._pools: dict[int, ThreadPoolExecutor] = {}
         golden.check_calls(engine, bundle.tensors(GOLDEN))
 
     def run(self, stage: str, **inputs: Array) -> Sequence[Array]:
         """The outputs of a stage for at least one row, in the library and on the device of its first input."""
         outputs = self._engine.run(stage, **{name: self._engine.asarray(x) for name, x in inputs.items()})
         return [like(output, next(iter(inputs.values()))) for output in outputs]
+
+    def _spread(self, work: Callable[[Runner, Part], Result], parts: Iterable[Part]) -> Iterator[Result]:
+        """What `work(engine, part)` gives for each part in turn, with a core for each where there are several."""
+        parts = iter(parts)
+        while wave := list(islice(parts, _PARTS_AT_ONCE)):
+            if self._workers == 1 or len(wave) == 1:
+                yield from map(partial(work, self._engine), wave)
+            else:
+                pool = self._pools.setdefault(os.getpid(), ThreadPoolExecutor(self._workers))
+                yield from pool.map(partial(work, cast(StageEngine, self._engine).worker), wave)
+
+    @staticmethod
+    def _in_rows(
+        engine: Runner, stage: str, rows: int, batched: Mapping[str, Array], **fixed: Array
+    ) -> Sequence[Array]:
+        """A stage's outputs in the engine's library, for at least one row of `batched` and some `rows` at a time."""
+        batched = {name: engine.asarray(x) for name, x in batched.items()}
+        if (count := len(next(iter(batched.values())))) <= rows:
+            return engine.run(stage, **batched, **fixed)
+        parts = ({name: x[start : start + rows] for name, x in batched.items()} for start in range(0, count, rows))
+        pieces = [engine.run(stage, **part, **fixed) for part in parts]
+        return [namespace(output[0]).concat(output) for output in zip(*pieces, strict=True)]
 
 
 class SequenceModel(Model[Decoding]):

@@ -1,11 +1,10 @@
 """`runtime.Autoencoder`: messages to symbols and back."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from numbers import Integral
 from os import PathLike
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,9 +23,7 @@ from runtime.models.autoencoder.signals import as_values, checked_messages, chec
 MAX_COUNT = 10**15
 _CPU_SLAB = 1 << 15  # messages for one thread at a time
 _CACHED_VALUES = 1 << 18  # a stage is fastest on a CPU while its widest tensor stays in the cache
-_SLABS_AT_ONCE = 256
 
-T = TypeVar("T")
 AnyChannel = Callable[[Array], Array]
 
 
@@ -134,7 +131,7 @@ class Autoencoder(StageModel[Config]):
             raise InputError(f"count must be a whole number from 0 to {MAX_COUNT:.0e}, not {count!r}.")
         count, last, receiver = int(count), self.config.messages - 1, self._receiver
         if not self._built_in(channel):
-            batches = (np.arange(start, min(start + self._slab, count)) & last for start in range(0, count, self._slab))
+            batches = (np.arange(rows.start, rows.stop) & last for rows in self._slabs(count))
             return sum(int((self.send(messages, channel) != messages).sum()) for messages in batches)
         assert isinstance(channel, SymbolChannel)
         first = channel.reserve(count)
@@ -147,7 +144,7 @@ class Autoencoder(StageModel[Config]):
             values = as_values(channel.carry(messages, first + rows.start))
             return int((like(self._decide(receiver, engine, values), messages) != messages).sum())
 
-        return sum(self._in_slabs(count, work))
+        return sum(self._spread(work, self._slabs(count)))
 
     def _built_in(self, channel: AnyChannel | None) -> bool:
         """Whether this is one of our channels, which may carry the parts of a batch in any order."""
@@ -166,35 +163,18 @@ class Autoencoder(StageModel[Config]):
             raise InputError("channel must return as many rows of symbols as it gets.")
         return received
 
-    def _in_slabs(self, count: int, work: Callable[[Runner, slice], T]) -> Iterator[T]:
-        """What `work` gives for each slab of rows, with a core for each where there are several."""
-        starts, workers = range(0, count, self._slab), getattr(self._engine, "workers", 1)
-
-        def slab(engine: Runner, start: int) -> T:
-            return work(engine, slice(start, min(start + self._slab, count)))
-
-        if workers == 1 or len(starts) == 1:
-            yield from map(partial(slab, self._engine), starts)
-            return
-        with ThreadPoolExecutor(workers) as pool:
-            for wave in range(0, len(starts), _SLABS_AT_ONCE):
-                worker = self._engine.worker  # type: ignore[attr-defined]
-                yield from pool.map(partial(slab, worker), starts[wave : wave + _SLABS_AT_ONCE])
+    def _slabs(self, count: int) -> Iterator[slice]:
+        return (slice(start, min(start + self._slab, count)) for start in range(0, count, self._slab))
 
     def _gathered(self, rows: Array, work: Callable[[Runner, slice], Array]) -> Array:
         xp = namespace(rows)
         if 0 < len(rows) <= self._slab or (self._fused and len(rows)):
             return like(work(self._engine, slice(0, len(rows))), rows)
-        pieces = [like(piece, rows) for piece in self._in_slabs(len(rows), work)]
+        pieces = [like(piece, rows) for piece in self._spread(work, self._slabs(len(rows)))]
         return xp.concat(pieces) if pieces else xp.zeros(0, dtype=xp.int32, device=rows.device)
 
     def _outputs(self, call: Call, engine: Runner, values: Array) -> Sequence[Array]:
-        values = engine.asarray(values)
-        if len(values) <= self._rows:
-            return engine.run(call.stage, values=values, **call.inputs)
-        starts = range(0, len(values), self._rows)
-        pieces = [engine.run(call.stage, values=values[i : i + self._rows], **call.inputs) for i in starts]
-        return [namespace(values).concat(output) for output in zip(*pieces, strict=True)]
+        return self._in_rows(engine, call.stage, self._rows, {"values": values}, **call.inputs)
 
     def _decide(self, receiver: _Receiver, engine: Runner, values: Array) -> Array:
         if self._fused:

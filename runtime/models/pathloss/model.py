@@ -1,10 +1,7 @@
 """Predicting path loss from rays, flagging the predictions at risk, and generating samples."""
 
-import os
 import secrets
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
 from numbers import Real
 from typing import NamedTuple
 
@@ -13,7 +10,6 @@ import numpy as np
 from runtime.arrays import to_numpy
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.engines.base import Runner
-from runtime.engines.onnx import OnnxEngine
 from runtime.errors import BundleError, InputError, whole_number
 from runtime.model import StageModel
 from runtime.models.pathloss.config import BATCH_ROWS, CLASS_DB, LATENT, Config
@@ -78,19 +74,20 @@ class PathLoss(StageModel[Config]):
         latent = np.random.default_rng(seed).standard_normal((whole_number("count", count, 22), LATENT), np.float32)
         label = np.zeros((count, len(config.classes_db)), np.float32)
         label[:, config.class_of(np.array(class_db))] = 1
-        features = _in_rows(self._engine, "generate", latent=latent, label=label).reshape(count, BIN_FEATURES)
+        features = np.empty((0, BIN_FEATURES), np.float32)
+        if count:
+            features = self._output(self._engine, "generate", latent=latent, label=label)
         return Samples(features * self._scales_s, self._reference_db[nearest(features, self._references)], seed)
 
     def _for_users(self, rays: Rays, function: Callable[[Runner, Rays], np.ndarray]) -> np.ndarray:
         if not isinstance(rays, Rays):
             raise InputError(f"Give Rays, from read_rays or Rays.from_arrays, not a {type(rays).__name__}.")
         self._require_known_unit(rays)
-        engine, total = self._engine, len(rays.fields["delay_s"])
-        if not isinstance(engine, OnnxEngine) or (workers := min(engine.workers, total // _LEAST_RAYS)) < 2:
-            return _joined([function(engine, part) for part in rays.batches(_BATCH_RAYS)])
+        if not (total := len(rays.fields["delay_s"])):
+            return np.empty(0, np.float32)
         # A core for each batch also spreads the making of features, and loses little when other programs are busy.
-        parts = rays.batches(min(_BATCH_RAYS, -(-total // workers)))
-        return _joined(list(_pool(engine.workers, os.getpid()).map(partial(function, engine.worker), parts)))
+        workers = max(1, min(self._workers, total // _LEAST_RAYS))
+        return np.concatenate(list(self._spread(function, rays.batches(min(_BATCH_RAYS, -(-total // workers))))))
 
     def _require_known_unit(self, rays: Rays) -> None:
         low, high = self.config.delay_range_s
@@ -106,27 +103,13 @@ class PathLoss(StageModel[Config]):
 
     def _predict(self, engine: Runner, rays: Rays) -> np.ndarray:
         if self.config.predictor == "bins":
-            return _in_rows(engine, "predict", features=self._binned(rays))
-        powers = np.exp(_in_rows(engine, "rays", features=ray_features(rays)))
-        return _in_rows(engine, "predict", features=np.log(np.add.reduceat(powers, rays.starts)))
+            return self._output(engine, "predict", features=self._binned(rays))
+        powers = np.exp(self._output(engine, "rays", features=ray_features(rays)))
+        return self._output(engine, "predict", features=np.log(np.add.reduceat(powers, rays.starts)))
 
     def _distance(self, engine: Runner, rays: Rays) -> np.ndarray:
         rows = MOST_COSINES // self.config.risk_references if self.device == "cpu" else BATCH_ROWS
-        return _in_rows(engine, "distance", min(rows, BATCH_ROWS), features=self._binned(rays))
+        return self._output(engine, "distance", min(rows, BATCH_ROWS), features=self._binned(rays))
 
-
-@cache
-def _pool(workers: int, process: int) -> ThreadPoolExecutor:
-    """Starting threads costs as much as hundreds of users. A forked `process` inherits none, and gets its own."""
-    return ThreadPoolExecutor(workers)
-
-
-def _in_rows(engine: Runner, stage: str, rows: int = BATCH_ROWS, **inputs: np.ndarray) -> np.ndarray:
-    """A stage's output, computed some `rows` at a time."""
-    starts = range(0, len(next(iter(inputs.values()))), rows)
-    parts = ({name: engine.asarray(x[start : start + rows]) for name, x in inputs.items()} for start in starts)
-    return _joined([to_numpy(engine.run(stage, **part)[0]) for part in parts])
-
-
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    return np.concatenate(parts) if parts else np.empty(0, np.float32)
+    def _output(self, engine: Runner, stage: str, rows: int = BATCH_ROWS, **inputs: np.ndarray) -> np.ndarray:
+        return to_numpy(self._in_rows(engine, stage, rows, inputs)[0])
