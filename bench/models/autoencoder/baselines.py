@@ -20,8 +20,6 @@ from runtime.models.autoencoder.adaptation import Adaptation
 from runtime.models.autoencoder.gaussians import log_softmax
 from runtime.models.autoencoder.samples import Samples
 
-FINE_TUNE_EPOCHS = 200
-
 
 def pilot_based(adapter: Adapter, few: Samples, values: np.ndarray) -> np.ndarray:
     """The plain receiver behind an equaliser of one tap, which restores the mean gain that training saw."""

@@ -1,6 +1,5 @@
 """The experiments as tables, a plot, and the files that the authors' code writes."""
 
-import csv
 import io
 import math
 from collections import Counter
@@ -11,11 +10,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.special import stdtrit
 
 from bench.models.autoencoder import published
 from bench.models.autoencoder.experiment import Outcome, plain_error_rate
 from bench.race import markdown
+from bench.repeats import csv_file, half_width
 from reference.models.autoencoder.adapting import Adapter
 from reference.models.autoencoder.plot import plot_regions
 from reference.models.autoencoder.tasks import collect
@@ -50,18 +49,12 @@ _COLOURS = (
 )
 
 
-def half_width(values: Sequence[float]) -> float:
-    """Of the 95% interval of the mean. One value has none."""
-    count = len(values)
-    return float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1)) / math.sqrt(count) if count > 1 else math.nan
-
-
 def _number(rate: float) -> str:
     return f"{rate:.4f}" if rate >= 0.001 else f"{rate:.1e}" if rate else "0"
 
 
 def _cell(values: Sequence[float]) -> str:
-    half = half_width(values) if values else math.nan
+    half = half_width(values)
     return (_number(fmean(values)) if values else "") + (f" ±{_number(half)}" if half > 0 else "")
 
 
@@ -133,11 +126,6 @@ def plot_rates(results: Mapping[str, Mapping[str, Any]]) -> bytes:
     return file.getvalue()
 
 
-def _csv(*rows: Iterable[object]) -> bytes:
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
-
-
 def write_files(outcome: Outcome, target_snr_db: float, folder: Path) -> None:
     """SNRs are the paper's Eb/N0, every BER is a symbol error rate, and no error at all counts as a tenth of one."""
     (network, source, seconds), rates = outcome.system, outcome.rates
@@ -153,10 +141,10 @@ def write_files(outcome: Outcome, target_snr_db: float, folder: Path) -> None:
         "regions.png": plot_regions(adapter, outcome.chosen[size][0], outcome.first_samples[size]),
         "ber.mat": mat_file(BER=mean("rescaled")),
         "ber_adapted.mat": mat_file(BER=mean("affine", size)),
-        "time_adaptation.csv": _csv(
+        "time_adaptation.csv": csv_file(
             ["n_adapt_samples", "time_avg_adaptation"], *([n, f"{fmean(s):.4f}"] for n, s in outcome.seconds.items())
         ),
-        "ber_vs_snr_adaptation.csv": _csv(
+        "ber_vs_snr_adaptation.csv": csv_file(
             ["Eb_No(dB)", "lambda", "metric_train", "BER_no_adaptation", adapted, f"{adapted}_std_err"],
             [
                 round(target_snr_db - offset_db, 2), median_low(one.kl_weight or 0.0 for one in affine),
@@ -168,12 +156,12 @@ def write_files(outcome: Outcome, target_snr_db: float, folder: Path) -> None:
     if tuned := rates.get("fine-tune"):
         files["ber_finetuned.mat"] = mat_file(BER=mean("fine-tune", min(tuned, key=lambda own: abs(own - size))))
     if source and seconds:
-        files["time_training.csv"] = _csv(["channel_train", "autoencoder_train"], [f"{s:.4f}" for s in seconds])
+        files["time_training.csv"] = csv_file(["channel_train", "autoencoder_train"], [f"{s:.4f}" for s in seconds])
         snrs, curve, points = range(0, 22, 2), [], adapter.trained.points
         for snr_db in snrs:
             deviation = levelled_deviation(adapter.trained.mixture.energy(), config.dimension, snr_db + offset_db)
             channel = named_channel(source.name, points, snr_db + offset_db, source.seed + 1, noise_deviation=deviation)
             curve.append(plain_error_rate(network, collect(channel, -(-outcome.test_symbols // len(points)))) or floor)
-        files["metrics_autoencoder.csv"] = _csv(snrs, curve)
+        files["metrics_autoencoder.csv"] = csv_file(snrs, curve)
     for name, content in files.items():
         replace_file(folder / name, content)

@@ -11,6 +11,7 @@ from runtime import console
 from runtime.architecture import Precision
 from runtime.bundle import default_path
 from runtime.errors import InputError
+from runtime.files import replace_file
 
 DataOption = Annotated[Path | None, typer.Option(help="A .npz, .mat or CSV of rays.", show_default="synthetic rays")]
 
@@ -31,7 +32,7 @@ def reproduce(
     """Compare CVAE augmentation with none, oversampling and boosting, on random users and on whole areas."""
     if not 0 < effort <= 100:
         raise InputError("--effort must be above 0 and at most 100.")
-    from bench.models.pathloss.figures import PUBLISHED, report, write_results
+    from bench.models.pathloss.figures import PUBLISHED, report, results_file
     from bench.models.pathloss.plots import plot_split
     from bench.models.pathloss.trials import run_trials
     from reference.models.pathloss.settings import Settings
@@ -47,10 +48,10 @@ def reproduce(
         "A predictor learns from a tenth of the training users unless it says all."
     )
     print(text := "\n\n".join([caption, protocol, *map(report, splits.values()), PUBLISHED]))
-    (out / "results.md").write_text(text + "\n", "utf-8", "backslashreplace")
-    write_results(trials, out / "results.csv")
+    replace_file(out / "results.md", f"{text}\n".encode(errors="backslashreplace"))
+    replace_file(out / "results.csv", results_file(trials))
     for split, own in splits.items():
-        plot_split(own, caption, out / f"{split}.png")
+        replace_file(out / f"{split}.png", plot_split(own, caption))
     console.note(f"The tables, each seed's figures and the plots are in {out}.")
 
 

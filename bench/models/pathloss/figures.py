@@ -1,15 +1,13 @@
 """What the trials come to: figures for each, and tables of their means over the seeds."""
 
-import csv
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
-from scipy.special import stdtrit
 
 from bench.models.pathloss.trials import CVAE, OVERSAMPLED, PLAIN, Trial
 from bench.race import markdown
+from bench.repeats import csv_file, half_width
 from runtime.models.pathloss.config import CLASS_DB, HIGH_ERROR
 
 PUBLISHED = (
@@ -47,23 +45,17 @@ def figures(trial: Trial) -> dict[str, float]:
     return {name: float(value) for name, value in found.items()}
 
 
-def write_results(trials: Sequence[Trial], path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["split", "method", "seed", *figures(trials[0])])
-        for trial in trials:
-            writer.writerow([*trial[:3], *("" if math.isnan(x) else f"{x:.6g}" for x in figures(trial).values())])
+def results_file(trials: Sequence[Trial]) -> bytes:
+    rows = ([*trial[:3], *("" if math.isnan(x) else f"{x:.6g}" for x in figures(trial).values())] for trial in trials)
+    return csv_file(["split", "method", "seed", *figures(trials[0])], *rows)
 
 
 def mean_over_seeds(values: Sequence[float], style: str, interval: bool = False) -> str:
     """The mean of those that are defined, with half of Student's 95% interval if asked for."""
-    known = np.array([value for value in values if not math.isnan(value)])
-    if not len(known):
+    if not (known := [value for value in values if not math.isnan(value)]):
         return "-"
-    if not interval or len(known) < 2:
-        return f"{known.mean():{style}}"
-    reach = stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / math.sqrt(len(known))
-    return f"{known.mean():{style}} ± {reach:{style.lstrip('+')}}"
+    reach = f" ± {half_width(known):{style.lstrip('+')}}" if interval and len(known) > 1 else ""
+    return f"{np.mean(known):{style}}{reach}"
 
 
 def report(trials: Sequence[Trial]) -> str:

@@ -1,7 +1,7 @@
 """The plots of one split, with the seeds' held-out users pooled."""
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,7 +10,7 @@ from bench.models.pathloss.trials import CVAE, DEFAULT, Trial
 from runtime.models.pathloss.config import HIGH_ERROR
 
 
-def plot_split(trials: Sequence[Trial], caption: str, out: Path) -> None:
+def plot_split(trials: Sequence[Trial], caption: str) -> bytes:
     """The CDFs of error and of distance, and predicted against true."""
     methods = {method: [x for x in trials if x.method == method] for method in dict.fromkeys(x.method for x in trials)}
     errors = {method: np.concatenate([trial.errors for trial in own]) for method, own in methods.items()}
@@ -41,4 +41,5 @@ def plot_split(trials: Sequence[Trial], caption: str, out: Path) -> None:
     for axes in figure.axes:
         axes.grid(alpha=0.3)
         axes.legend(fontsize=8, loc="lower right", markerscale=4)
-    figure.savefig(out, dpi=90)
+    figure.savefig(file := io.BytesIO(), format="png", dpi=90)
+    return file.getvalue()
