@@ -44,8 +44,8 @@ def lines_of(content: IO[bytes], name: object, gzipped: bool) -> Iterator[str]:
         with TextIOWrapper(gzip.GzipFile(fileobj=content, mode="rb") if gzipped else content, "utf-8-sig") as file:
             # An endless line is cut just past the limit.
             for number, line in enumerate(iter(partial(file.readline, MAX_TEXT_CHARACTERS + 2), ""), 1):
-                if "\0" in line:  # UTF-16 with no byte-order mark
-                    raise not_text(name)
+                if "\0" in line:
+                    raise not_text(f"{name}, with a NUL byte in line {number},")
                 if len(text := line.removesuffix("\n")) > MAX_TEXT_CHARACTERS:
                     limit = f"{MAX_TEXT_CHARACTERS:,} characters"
                     raise InputError(f"{name}, line {number}, is over the limit of {limit}.")
@@ -102,8 +102,11 @@ def read_vocabulary(path: Path) -> dict[str, int]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}.") from None
     ids = content.get("token_to_idx", content) if isinstance(content, dict) else None
-    if not isinstance(ids, dict) or not all(type(index) is int for index in ids.values()):
+    if not isinstance(ids, dict):
         raise InputError(f'{path} is not a vocabulary. It must hold {{"token_to_idx": {{"word": id, ...}}}}.')
+    for word, index in ids.items():
+        if type(index) is not int:
+            raise InputError(f"{path} is not a vocabulary: the id of {word!r:.40} is {index!r:.40}, not an integer.")
     if any(ids.get(mark) != index for index, mark in enumerate(WORD_MARKS)):
         raise InputError(f"{path} must give ids 0 to 3 to {', '.join(WORD_MARKS)}.")
     if sorted(ids.values()) != list(range(len(ids))):

@@ -12,7 +12,8 @@ from importlib import import_module
 import numpy as np
 import pytest
 import torch
-from scipy.io import loadmat
+from scipy.io import loadmat, savemat
+from scipy.sparse import eye
 from typer.testing import CliRunner
 
 from bench.sweep import Settings, run_sweep
@@ -222,6 +223,14 @@ def test_the_pages_example_and_commands(home, bundle, capsys):
     assert np.array_equal(loadmat(adapted / "labels.mat")["Labels"], np.eye(16))
     assert np.array_equal(np.load(adapted / "adaptation_params.npy"), model.adaptation.parameters)
     assert "QAM" in invoke(page_command("bench sweep") + " --samples 2000 --no-plots")
+
+
+@pytest.mark.parametrize("gain", [1, 10])
+def test_decode_tells_of_samples_at_another_scale(home, model, gain):
+    savemat("a.mat", {"RX": gain * model.transmit(MESSAGES), "unused": eye(2, dtype=bool, format="csc")})
+    result = command("-m", "runtime", "decode", "--data", "a.mat")
+    assert result.stdout.split() == list(map(str, model.receive(gain * model.transmit(MESSAGES))))
+    assert bool(re.search(r"energy is \+(19|20)\.\d dB", result.stderr)) == (gain == 10)
 
 
 def test_a_bad_file_gives_one_message_and_no_bundle(home, model):

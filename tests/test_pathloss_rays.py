@@ -207,6 +207,10 @@ def test_batches_hold_every_user_once(size):
     np.testing.assert_array_equal(np.concatenate(list(map(mean_delays, batches))), mean_delays(RAYS))
 
 
+def test_an_empty_list_picks_no_users():
+    assert len(RAYS[[]]) == 0
+
+
 def test_a_bin_holds_the_mean_delay_of_its_rays():
     found = mean_delays(one_user(delay_s=[1e-6, 2e-6, 6e-6], aod_deg=[1, 17, -1], zoa_deg=[0, 90, 180]))[0]
     expected = np.zeros(60)

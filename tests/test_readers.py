@@ -15,6 +15,7 @@ from reference.models.deepsc.corpus import read_corpus
 from reference.models.translator.corpus import read_pairs
 from reference.training.settings import choose_settings
 from runtime import InputError, console
+from runtime.corpus import read_vocabulary
 from tests.conftest import command
 
 WEIGHTS = {"encoder.enc_layers.0.mha.wq.bias": torch.ones(2)}
@@ -75,9 +76,18 @@ def test_a_blank_last_line_does_not_hide_a_title_in_the_other_file(tmp_path):
         read_pairs(files)
 
 
+def test_an_id_in_quotes_is_named(tmp_path):
+    (tmp_path / "vocab.json").write_text('{"token_to_idx": {"<PAD>": 0, "vote": "5"}}')
+    with pytest.raises(InputError, match="the id of 'vote' is '5', not an integer"):
+        read_vocabulary(tmp_path / "vocab.json")
+
+
 def test_paths_in_settings_as_people_type_them(tmp_path):
     (path := tmp_path / "a.toml").write_text('data = "~/rays.npz"')
     assert choose_settings("pathloss", config=path).data == Path.home() / "rays.npz"
+    path.write_text('data = ""')
+    with pytest.raises(InputError, match="empty path as data"):
+        choose_settings("pathloss", config=path)
     path.write_text(r'data = "C:\Users\rays.npz"')
     with pytest.raises(InputError, match="backslashes in single quotes"):
         choose_settings("pathloss", config=path)

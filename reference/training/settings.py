@@ -69,5 +69,7 @@ def choose_settings(
     except ValidationError as error:
         raise InputError(f"Bad settings: {explain(error)}.") from None
     paths = {name: value for name, value in settings if isinstance(value, Path) and name not in (flags or {})}
+    if empty := [name for name in paths if written.get(name) == ""]:
+        raise InputError(f"{config} gives an empty path as {empty[0]}. Fill it in, or leave the line out.")
     placed = {name: config.parent / os.path.expanduser(path) for name, path in paths.items() if config}
     return settings.model_copy(update=placed)

@@ -53,6 +53,9 @@ def adapt(
     if adapted.errors:
         rates = ", ".join(f"{name} {rate:.3g}" for name, rate in adapted.errors.items())
         console.note(f"Held-out error rates: {rates}.")
+    else:
+        rate = adapter.wrong(adapted.adaptation, samples).mean()
+        console.note(f"Error rate on the samples that it was fitted to: {rate:.3g}.")
     if adapted.kl_weight is not None:
         console.note(f"The affine parameters are those of lambda {adapted.kl_weight:g}.")
     console.note(f"From {len(samples):,} samples, the bundle gets the {adapted.choice} receiver.")

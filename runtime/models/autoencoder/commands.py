@@ -15,6 +15,19 @@ from runtime.bundle import default_path
 app = console.application()
 
 _LINES_AT_ONCE = 1 << 16
+_ENOUGH_FOR_A_MEAN = 100
+_ANOTHER_SCALE_DB = 3
+
+
+def _note_another_scale(values: np.ndarray, fitted_energy: float | None) -> None:
+    """The receiver's scale is fixed, so samples in other units would be decided wrongly in silence."""
+    if fitted_energy and len(values) >= _ENOUGH_FOR_A_MEAN:
+        gain_db = 10 * np.log10(np.einsum("nd,nd->", values, values, dtype=np.float64) / len(values) / fitted_energy)
+        if abs(gain_db) > _ANOTHER_SCALE_DB:
+            console.note(
+                f"Note: the samples' mean energy is {gain_db:+.1f} dB from what this receiver was fitted to. "
+                "Scale them, or adapt it with: python -m reference adapt"
+            )
 
 
 @app.command()
@@ -33,6 +46,7 @@ def decode(
     measured = Measurement(data, model.config)
     sent = measured.samples(to_pairs(model.constellation), complete=False).messages if measured.labelled else None
     options.announced(model, f"{model.adaptation.receiver} receiver")
+    _note_another_scale(measured.received, model.adaptation.energy)
     messages = model.receive(measured.received.view(np.complex64))
     lines = np.array([f"{message}\n" for message in range(model.config.messages)], object)
     for start in range(0, len(messages), _LINES_AT_ONCE):

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from runtime.arrays import Array, as_array, namespace, to_pairs
+from runtime.arrays import Array, namespace, to_pairs
 from runtime.errors import InputError
+from runtime.frames import named_array
 
 MAX_MAGNITUDE = 1e9  # far enough below float32's range that a scaled square is finite
 
 
 def checked_messages(messages: Array, count: int) -> Array:
     """`messages` as int64 `[n]`, each below `count`."""
-    messages = as_array(messages)
+    messages = named_array("messages", messages)
     xp = namespace(messages)
     if messages.ndim != 1:
         raise InputError(f"messages must have shape [n], not {list(messages.shape)}.")
@@ -26,7 +27,7 @@ def checked_symbols(symbols: Array, width: int) -> Array:
     usual = isinstance(symbols, np.ndarray) and symbols.dtype == np.complex64 and symbols.shape[1:] == (width,)
     if usual and np.vdot(symbols, symbols).real <= MAX_MAGNITUDE**2:  # several times faster than the checks below
         return symbols
-    symbols = as_array(symbols)
+    symbols = named_array("symbols", symbols)
     xp = namespace(symbols)
     if not xp.isdtype(symbols.dtype, "complex floating"):
         raise InputError(f"symbols must be complex, not {symbols.dtype}.")
@@ -34,7 +35,7 @@ def checked_symbols(symbols: Array, width: int) -> Array:
         symbols = symbols[:, None]
     if symbols.ndim != 2 or symbols.shape[1] != width:
         raise InputError(f"symbols must have shape [n, {width}], not {list(symbols.shape)}.")
-    if len(symbols) and not float(xp.abs(symbols).max()) <= MAX_MAGNITUDE:
+    if len(symbols) and not xp.abs(symbols).max() <= MAX_MAGNITUDE:
         row = int(xp.nonzero(~(xp.abs(symbols) <= MAX_MAGNITUDE))[0][0])
         raise InputError(f"symbols holds NaN, infinity or a value beyond {MAX_MAGNITUDE:g}, first in row {row}.")
     return xp.astype(symbols, xp.complex64, copy=False)

@@ -146,7 +146,7 @@ class Rays:
         return np.cumsum(self.counts) - self.counts
 
     def __getitem__(self, users: slice | ArrayLike) -> "Rays":
-        chosen = users if isinstance(users, slice) else np.atleast_1d(users)
+        chosen = users if isinstance(users, slice) else np.atleast_1d(users) if np.size(users) else slice(0)
         counts = self.counts[chosen]
         shifts = np.repeat(self.starts[chosen] - (np.cumsum(counts) - counts), counts)
         return self._part(chosen, np.arange(len(shifts)) + shifts)
