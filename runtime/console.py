@@ -41,7 +41,7 @@ def run(command: Callable[[], object]) -> None:
         note(f"Error: {error}")
         sys.exit(1 if isinstance(error, ParityError) else 2)
     except MemoryError:
-        note("Error: There is not enough memory for this. Try a smaller input.")
+        note("Error: This ran out of memory. Try a smaller input.")
         sys.exit(2)
     except OSError as error:
         note(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}.")

@@ -12,7 +12,8 @@ from runtime.errors import InputError
 
 def require_size(name: object, size: int, most_bytes: int) -> None:
     if size > most_bytes:
-        raise InputError(f"{name} is over the limit of {most_bytes / 2**20:,.0f} MiB. Use a smaller one.")
+        limit = f"{most_bytes / 2**30:g} GiB" if most_bytes >= 2**30 else f"{most_bytes / 2**20:g} MiB"
+        raise InputError(f"{name} is over the limit of {limit}. Use a smaller one.")
 
 
 def not_text(name: object) -> InputError:

@@ -108,4 +108,4 @@ def test_recorded_text_stays_text(shipped, tmp_path):
 def test_running_out_of_memory_gets_one_message(capsys):
     with pytest.raises(SystemExit, match="2"):
         console.run(Mock(side_effect=MemoryError))
-    assert "not enough memory" in capsys.readouterr().err
+    assert "out of memory" in capsys.readouterr().err
