@@ -1,13 +1,16 @@
 """Putting a finished bundle in place, so that no failure or other export can lose anything."""
 
+import ctypes
+import glob
 import hashlib
 import json
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, filterfalse, islice
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,6 +19,7 @@ from runtime.bundle import IDENTITY, MANIFEST, Manifest, digest, read_manifest
 from runtime.errors import BundleError
 
 SHIPPED = "shipped model"  # its `source` in the provenance
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # see renameat2(2)
 
 
 class Draft:
@@ -43,18 +47,17 @@ class Draft:
     def install(self) -> Path | None:
         """Move into place. Whatever was there and cannot be made again is kept, at the returned path."""
         target = self.destination
-        with FileLock(target.with_name(f".{target.name}.lock")):
-            if not (target.exists() and any(target.iterdir())):
-                self.folder.replace(target)
-                return None
-            expendable = self._supersedes(target)
-            names = (target.with_name(f"{target.name}.old-{n}") for n in count(1))
-            aside = target.replace(next(name for name in names if not name.exists()))
+        if not (target.exists() and any(target.iterdir())):
             self.folder.replace(target)
-            if not expendable:
-                return aside
-            shutil.rmtree(aside)
             return None
+        expendable = self._supersedes(target)
+        names = (target.with_name(f"{target.name}.old-{n}") for n in count(1))
+        aside, spare = islice(filterfalse(os.path.lexists, names), 2)
+        _swap(self.folder.replace(aside), target, spare)
+        if not expendable:
+            return aside
+        aside.replace(self.folder)  # removed with the draft, so that no half of a bundle is ever in sight
+        return None
 
     def _supersedes(self, path: Path) -> bool:
         """Whether `path` holds just this model or the shipped one, and no file of the user's."""
@@ -65,6 +68,15 @@ class Draft:
         same = old.provenance.get(IDENTITY) == self._manifest.provenance[IDENTITY]
         held = {file.relative_to(path).as_posix() for file in path.rglob("*") if not file.is_dir()}
         return (same or old.provenance.get("source") == SHIPPED) and held <= {MANIFEST, *old.files}
+
+
+def _swap(new: Path, old: Path, spare: Path) -> None:
+    """Exchange two folders: in one step where the system can, so that `old` is never missing, or else by `spare`."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    if rename is None or rename(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(old), _RENAME_EXCHANGE):
+        old.replace(spare)
+        new.replace(old)
+        spare.replace(new)
 
 
 def require_destination(path: Path) -> None:
@@ -79,9 +91,13 @@ def _looks_like_bundle(path: Path) -> bool:
 
 @contextmanager
 def draft_bundle(destination: Path) -> Iterator[Draft]:
-    """A draft that is removed unless it is installed."""
+    """A draft that is removed unless it is installed. Writers take turns, so any other draft is a dead one's."""
     require_destination(destination)
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{destination.name}.draft-", dir=destination.parent) as scratch:
-        yield Draft(Path(scratch) / "bundle", destination)
+    prefix = f".{destination.name}.draft-"
+    with FileLock(destination.with_name(f".{destination.name}.lock")):
+        for abandoned in destination.parent.glob(glob.escape(prefix) + "[a-z0-9_]" * 8):
+            shutil.rmtree(abandoned, ignore_errors=True)  # another user's may stay
+        with tempfile.TemporaryDirectory(prefix=prefix, dir=destination.parent) as scratch:
+            yield Draft(Path(scratch) / "bundle", destination)
