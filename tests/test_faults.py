@@ -1,20 +1,33 @@
-"""Kills, races and oversized input. Training's and the sweep's kills are tested beside them."""
+"""Kills, races and oversized input."""
 
 import gzip
+import json
 import multiprocessing
 import os
+import shlex
+import shutil
 import signal
 import sys
 from itertools import count
 
 import pytest
+from filelock import FileLock
 
+from bench.workload import SAMPLES
 from reference.storage import bundle_source, new_source, save_bundle
 from runtime.bundle import IDENTITY, Bundle
-from tests.conftest import ROOT, command
+from tests.conftest import ROOT
+from tests.forks import Command, signal_at
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and a cap on memory")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="needs fork and a cap on memory"),
+    pytest.mark.filterwarnings("ignore:.*fork"),
+]
 RELEASED = ROOT / "tests" / "released"
+TRAIN = "reference train sorter --out model --steps 2 --layers 1 --width 6 --length 2 --device cpu --resume"
+SWEEP = "bench sweep --out results --engine onnx --snr 0,9 --samples 3 --bundle " + shlex.quote(
+    str(RELEASED / "deepsc")
+)
 
 
 def variant(number):
@@ -25,38 +38,51 @@ def variant(number):
     return new_source(model, None, "", "test")
 
 
+def identity(path):
+    """Opening a bundle checks every file of it."""
+    return Bundle(path).manifest.provenance[IDENTITY]
+
+
 def held(folder):
-    """The identities of the bundles in a folder. Opening one checks every file of it."""
-    return sorted(Bundle(path).manifest.provenance[IDENTITY] for path in folder.glob("[!.]*"))
+    return sorted(map(identity, folder.glob("[!.]*")))
 
 
-def save_until(event, source, out):
-    """Die without warning just before this many calls that change the file system."""
-    calls = count()
+def contents(folder):
+    """Every file but the locks, which stay."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.name.endswith(".lock"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
-    def watch(name, _):
-        if name in ("open", "os.rename", "os.mkdir", "os.remove", "os.rmdir") and next(calls) == event:
-            os.kill(os.getpid(), signal.SIGKILL)
 
-    sys.addaudithook(watch)
+def save_until(event, sent, source, out):
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal_at(event, out.parent, sent)
     save_bundle(source, out)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_kill_at_any_moment_of_saving_loses_nothing(tmp_path):
-    old, new = variant(0), variant(1)
+@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("number", [0, 1], ids=["the same model", "another model"])
+@pytest.mark.parametrize("system", ["linux", "one that cannot exchange folders"])
+def test_a_kill_at_any_moment_of_saving_loses_nothing(tmp_path, monkeypatch, sent, number, system):
+    old, new = variant(0), variant(number)
+    monkeypatch.setattr("reference.writer.sys", type("System", (), {"platform": system}))
     for event in count():
-        save_bundle(old, out := tmp_path / str(event) / "model")
-        (process := multiprocessing.get_context("fork").Process(target=save_until, args=(event, new, out))).start()
+        save_bundle(old, out := tmp_path / str(event) / "model [a]")
+        process = multiprocessing.get_context("fork").Process(target=save_until, args=(event, sent, new, out))
+        process.start()
         process.join()
         assert old.provenance[IDENTITY] in held(out.parent)
+        assert out.exists() or system != "linux"
         if not process.exitcode:
             break
-    assert event > 8
-    assert Bundle(out).manifest.provenance[IDENTITY] == new.provenance[IDENTITY]
+        save_bundle(new, out)
+        assert old.provenance[IDENTITY] in held(out.parent)
+        assert not list(out.parent.glob(".*.draft-*"))
+    assert event > 5
+    assert identity(out) == new.provenance[IDENTITY]
+    assert len(held(out.parent)) == 1 + number
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
 def test_saves_to_one_folder_at_once_all_survive(tmp_path):
     sources, context = [variant(number) for number in range(6)], multiprocessing.get_context("fork")
     processes = [context.Process(target=save_bundle, args=(source, tmp_path / "model")) for source in sources]
@@ -67,27 +93,94 @@ def test_saves_to_one_folder_at_once_all_survive(tmp_path):
     assert held(tmp_path) == sorted(source.provenance[IDENTITY] for source in sources)
 
 
+def test_two_exports_at_once_follow_a_killed_one(tmp_path):
+    out = shutil.copytree(RELEASED / "autoencoder", tmp_path / "bundles/autoencoder")
+    before = contents(out)
+    assert Command("export autoencoder", tmp_path, (3, signal.SIGKILL)).wait().status == -signal.SIGKILL
+    assert contents(out) == before != contents(out.parent)
+    for export in [Command("export autoencoder", tmp_path) for _ in range(2)]:
+        export.succeed()
+    assert sorted(path.name for path in out.parent.iterdir()) == [".autoencoder.lock", "autoencoder"]
+    assert (identity(out), list(Bundle(out).manifest.graphs)) == (identity(RELEASED / "autoencoder"), ["fp32"])
+
+
+@pytest.mark.parametrize("line", [TRAIN, SWEEP + " --no-plots"], ids=["training", "sweep"])
+def test_a_command_that_is_stopped_again_and_again_ends_as_if_it_never_was(tmp_path, line):
+    """Each attempt goes one change further than the last, and inherits all that the others left."""
+    for name in ("whole", "cut"):
+        (tmp_path / name).mkdir()
+    Command(line, tmp_path / "whole").succeed()
+    for event in count(1):
+        sent, status = (signal.SIGINT, 130) if event % 3 == 0 else (signal.SIGKILL, -signal.SIGKILL)
+        attempt = Command(line, tmp_path / "cut", (event, sent)).wait()
+        assert attempt.status in (0, status), attempt.stderr
+        if not attempt.status:
+            break
+    assert event > 5
+    assert contents(tmp_path / "cut") == contents(tmp_path / "whole")
+
+
+def test_checkpoints_that_outlived_their_run_hold_up_no_other(tmp_path):
+    Command(TRAIN, tmp_path).succeed()
+    (tmp_path / "model.training/checkpoints/sorter.safetensors").touch()
+    Command(TRAIN + " --seed 1", tmp_path).succeed()
+    assert json.loads((tmp_path / "model.training/settings.json").read_text())["seed"] == 1
+
+
+def test_a_killed_sweep_leaves_its_earlier_plots_whole(tmp_path):
+    Command(SWEEP, tmp_path).succeed()
+    before = contents(tmp_path)
+    for event in count(6):
+        assert Command(SWEEP, tmp_path, (event, signal.SIGKILL)).wait().status == -signal.SIGKILL
+        assert contents(tmp_path).items() >= before.items()
+        if list(tmp_path.glob("results/.*.png.*")):
+            break
+
+
+@pytest.mark.parametrize(("line", "lock"), [(TRAIN, "model.training/.lock"), (SWEEP, "results/.lock")])
+def test_a_second_writer_is_refused(tmp_path, line, lock):
+    with FileLock(tmp_path / lock):
+        second = Command(line, tmp_path).wait()
+    assert (second.status, contents(tmp_path)) == (2, {})
+    assert "is writing to" in second.stderr
+
+
 @pytest.fixture(scope="module")
-def endless(tmp_path_factory):
-    """8 GiB of one line, in a few megabytes."""
-    path = tmp_path_factory.mktemp("endless") / "line.txt.gz"
-    path.write_bytes(gzip.compress(b"a" * (1 << 24)) * 512)
-    return path
+def oversized(tmp_path_factory):
+    """Files that take little room: 8 GiB of one line, and as many of holes."""
+    folder = tmp_path_factory.mktemp("oversized")
+    (folder / "line.gz").write_bytes(gzip.compress(b"a" * (1 << 24)) * 512)
+    for suffix in ("txt", "pkl", "pth", "json", "toml", "sigmf-meta", "sigmf-data"):
+        with (folder / f"huge.{suffix}").open("wb") as file:
+            file.truncate(8 << 30)
+    (folder / "vocab.json").write_text('{"token_to_idx": {"<PAD>": 0, "<START>": 1, "<END>": 2, "<UNK>": 3}}')
+    shutil.copytree(RELEASED / "deepsc", folder / "bundles/deepsc")
+    shutil.copy(SAMPLES, folder)
+    return folder
 
 
 @pytest.mark.parametrize(
-    ("arguments", "limit"),
+    ("line", "limit"),
     [
-        ("runtime send --bundle {deepsc} --file {endless}", "1,000,000 characters"),
-        ("runtime send hi --bundle {deepsc} --beam 100000000", "from 1 to 32"),
-        ("reference train deepsc --out {out} --data {endless}", "1,000,000 characters"),
-        ("reference train sorter --out {out} --width 8192 --heads 8 --layers 64", "400,000,000 parameters"),
+        ("runtime send --file line.gz", "1,000,000 characters"),
+        ("runtime send hi --beam 100000000", "from 1 to 32"),
+        ("runtime receive huge.sigmf-meta", "256 MiB"),
+        ("export deepsc --checkpoint huge.pth --vocab vocab.json", "4 GiB"),
+        ("export deepsc --checkpoint huge.pth --vocab huge.json", "256 MiB"),
+        ("export deepsc --data huge.txt", "256 MiB"),
+        ("bench --data huge.pkl", "256 MiB"),
+        ("bench sweep --out out --data huge.pkl", "256 MiB"),
+        ("bench sweep --out out --snr 0:1e9:1", "1,000 points"),
+        ("bench sweep --out out --snr 0:999:1 --beam 1:32:1", "10,000"),
+        ("reference train deepsc --config huge.toml", "1 MiB"),
+        ("reference train deepsc --data line.gz", "1,000,000 characters"),
+        ("reference train deepsc --data huge.txt", "huge.txt"),
+        ("reference train deepsc --data samples.txt --max-tokens 1025", "1024"),
+        ("reference train sorter --width 8192 --heads 8 --layers 64", "400,000,000 parameters"),
+        ("reference train sorter --width 512 --heads 8 --length 64 --batch 65536 --device cpu", "out of memory"),
     ],
 )
-def test_going_past_a_limit_is_refused_within_a_cap_on_memory(endless, tmp_path, arguments, limit):
-    program = "import resource, runpy, sys; resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30));"
-    program += "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
-    paths = {"deepsc": RELEASED / "deepsc", "endless": endless, "out": tmp_path / "out"}
-    result = command("-c", program, *(word.format(**paths) for word in arguments.split()))
-    assert (result.returncode, result.stdout) == (2, ""), result.stderr
+def test_going_past_a_limit_is_refused_within_a_cap_on_memory(oversized, line, limit):
+    result = Command(line, oversized, memory=3 << 30).wait()
+    assert (result.status, result.stdout) == (2, ""), result.stderr
     assert limit in result.stderr

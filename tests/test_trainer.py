@@ -86,6 +86,15 @@ def test_a_killed_command_resumes_exactly(tmp_path):
     assert train(tmp_path / "cut", resume=True, **changes) == train(tmp_path / "whole", **changes)
 
 
+def test_a_refused_run_leaves_the_record_of_the_last(tmp_path):
+    train(tmp_path / "out", steps=1)
+    before = (record := tmp_path / "out.training/settings.json").read_text()
+    (tmp_path / "empty.txt").touch()
+    with pytest.raises(InputError, match="no text"):
+        train(tmp_path / "out", data=tmp_path / "empty.txt")
+    assert record.read_text() == before
+
+
 def test_a_loss_that_turns_nan_stops_the_run(tmp_path):
     with pytest.raises(TrainingError, match="NaN or infinite by step 4"):
         train(tmp_path / "out", learning_rate=1e30)

@@ -28,7 +28,10 @@ class Journal:
         self._earlier: dict[str, Any] | None = None
 
     def check(self, settings: Mapping[str, Any], outputs: Sequence[str]) -> None:
-        """Refuse a folder that holds a sweep with other `settings`, or someone else's files of these names."""
+        """Refuse a folder that holds a sweep with other `settings`, or someone else's files of these names.
+
+        What a kill left of such files is removed.
+        """
         if self._folder is None:
             return
         record = None
@@ -39,6 +42,9 @@ class Journal:
             self._require_same("settings", settings)
         elif taken := [name for name in (SETTINGS, JOURNAL, *outputs) if (self._folder / name).exists()]:
             raise InputError(f"{self._folder} holds a {taken[0]} that is not from a known sweep. Give another --out.")
+        for name in (SETTINGS, *outputs):
+            for abandoned in self._folder.glob(f".{name}.*.part"):
+                abandoned.unlink()
 
     def begin(self, record: Mapping[str, Any]) -> None:
         """Write `record`, or for an earlier sweep on the same engines, read what it finished."""

@@ -1,5 +1,6 @@
 """A figure for each metric, with a panel for each channel."""
 
+import io
 import math
 import textwrap
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from bench.sweep.metric import Metric
 from bench.sweep.results import Result
 from bench.sweep.study import Row, Study
 from runtime.console import printable
+from runtime.files import replace_file
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart. Markers do so in grey.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -147,6 +149,8 @@ def write_plots(study: Study, results: Sequence[Result], folder: Path) -> None:
     with matplotlib.rc_context(_STYLE):
         for metric in filter(lambda metric: metric.scale, study.metrics()):
             figure = _figure(study, results, metric)
-            figure.savefig(folder / f"{metric.name}.png", dpi=200)
+            figure.savefig(png := io.BytesIO(), format="png", dpi=200)
             figure.set_layout_engine("none")  # the first file's layout serves the second
-            figure.savefig(folder / f"{metric.name}.pdf", metadata={"CreationDate": None})
+            figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+            replace_file(folder / f"{metric.name}.png", png.getvalue())
+            replace_file(folder / f"{metric.name}.pdf", pdf.getvalue())

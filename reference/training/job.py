@@ -20,7 +20,7 @@ from reference.training.settings import choose_settings
 from reference.writer import require_destination
 from runtime.bundle import MANIFEST
 from runtime.cuda import open_gpu
-from runtime.errors import InputError, explain
+from runtime.errors import InputError, TrainingError, explain
 from runtime.models import part
 
 
@@ -39,26 +39,30 @@ def train(
     settings, out = choose_settings(model, preset, Path(config) if config else None, flags), Path(out)
     with ExitStack() as stack:
         place = stack.enter_context(_placed(device))
-        run = Run(settings.seed, place, folder := Folder(out), quiet)
+        folder = Folder(out, lambda: {"model": model, "processes": run.processes} | settings.fingerprint())
+        run: Run = Run(settings.seed, place, folder, quiet)
         needed = [True]
         if not run.rank:
             require_destination(out)
             stack.enter_context(_locked(folder))
-            facts = {"model": model, "processes": run.processes} | settings.fingerprint()
-            needed[0] = _prepare(run, folder, facts, resume, (out / MANIFEST).exists())
+            needed[0] = _prepare(run, folder, resume, (out / MANIFEST).exists())
         if run.processes > 1:
             torch.distributed.broadcast_object_list(needed)
         if not needed[0]:
             return
-        source = train_source(model, settings, run)
+        try:
+            source = train_source(model, settings, run)
+        except KeyboardInterrupt:
+            run.note("Interrupted. The same command with --resume goes on from the last checkpoint.")
+            raise
         if not run.rank:
             if kept := save_bundle(source, out):
                 run.note(f"What {out} held before is now at {kept}.")
-            folder.record(facts | {"finished": True})
-            folder.clear()
             if run.history:
                 folder.write("losses.png", as_plot(run.history))
                 run.note(f"The loss log and its plot are in {folder.path}.")
+            folder.record(finished=True)
+            folder.tidy()
 
 
 def train_source(model: str, settings: Any, run: Run) -> Source:
@@ -69,27 +73,31 @@ def train_source(model: str, settings: Any, run: Run) -> Source:
             source: Source = part("reference", model, "training").train(settings, run)
         except ValidationError as error:
             raise InputError(f"Bad settings: {explain(error)}.") from None
+        except RuntimeError as error:
+            # On a CPU, PyTorch has no class for it.
+            if not isinstance(error, torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
+                raise
+            raise TrainingError("Training ran out of memory. Lower --batch, or the model's sizes.") from None
     source.model.cpu().eval().requires_grad_(False)
     return source
 
 
-def _prepare(run: Run, folder: Folder, facts: dict[str, Any], resume: bool, written: bool) -> bool:
+def _prepare(run: Run, folder: Folder, resume: bool, written: bool) -> bool:
     """Whether there is anything to train. No checkpoint is ever overwritten by another run."""
+    folder.tidy()
     if folder.started:
-        if changed := folder.differences(facts):
+        if changed := folder.differences():
             raise InputError(
                 f"{folder.path} holds an unfinished run with other settings ({'; '.join(changed)}). "
                 "Give those settings and --resume, choose another --out, or delete that folder."
             )
         if not resume:
             raise InputError(f"{folder.path} holds an unfinished run. Add --resume, or delete that folder.")
-    elif resume and written and not folder.differences(facts | {"finished": True}):
+    elif resume and written and folder.finished and not folder.differences():
         run.note("That run has already finished.")
         return False
-    else:
-        if resume:
-            run.note("There is no checkpoint yet, so training starts from the beginning.")
-        folder.record(facts)
+    elif resume:
+        run.note("There is no checkpoint yet, so training starts from the beginning.")
     return True
 
 

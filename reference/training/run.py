@@ -4,12 +4,10 @@ import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed
-from rich.console import Console
-from rich.progress import Progress
 from torch import Tensor
 
 from reference.training.folder import Checkpoint, Folder
@@ -19,6 +17,9 @@ from reference.training.schedule import Schedule
 from reference.training.task import Step, Task
 from runtime import console
 from runtime.errors import TrainingError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for a GPU
 
@@ -60,6 +61,8 @@ class Run:
         `phase` is unique within the run. A `companion`, such as a critic, takes a step after each of the task's.
         Whether the phase is trained or restored, PyTorch's generator is left in the same state.
         """
+        if self._folder and not self.rank:
+            self._folder.record()  # not before now, so that a run whose data is refused changes nothing
         pairs = [(task, schedule), *filter(None, [companion])]
         learners = [Learner(*pair, self.device, self.processes) for pair in pairs]
         tensors, facts = self._checkpoint(phase) or ({}, {"rows": [], "best": {}})
@@ -85,7 +88,7 @@ class Run:
         self.reseed(phase, "after")
         return dict(facts["best"])
 
-    def _train(self, phase: str, learners: list[Learner], numbers: range, total: int, progress: Progress) -> float:
+    def _train(self, phase: str, learners: list[Learner], numbers: range, total: int, progress: "Progress") -> float:
         """The mean loss over these steps."""
         summed = torch.zeros((), device=self.device)
         for number in numbers:
@@ -122,11 +125,14 @@ class Run:
         if self._folder and not self.rank:
             states = {str(i): learner.state() for i, learner in enumerate(learners)} | {"best": best}
             tensors = {f"{owner}.{name}": x for owner, state in states.items() for name, x in state.items()}
+            self._folder.write("losses.csv", as_csv(self.history))  # first, since a saved step is not logged again
             self._folder.save(phase, tensors, facts)
-            self._folder.write("losses.csv", as_csv(self.history))
 
     @contextmanager
-    def _progress(self, phase: str, done: int, total: int) -> Iterator[Progress]:
+    def _progress(self, phase: str, done: int, total: int) -> Iterator["Progress"]:
+        from rich.console import Console  # importing rich draws from Python's global generator
+        from rich.progress import Progress
+
         terminal = Console(stderr=True)
         with Progress(console=terminal, transient=True, disable=self._quiet or not terminal.is_terminal) as progress:
             progress.add_task(phase, total=total, completed=done)
