@@ -1,5 +1,6 @@
 """The runtime inside someone else's program."""
 
+import ast
 import gc
 import pickle
 import sys
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import runtime
 from runtime import AWGN, Frames, InputError, LossyTextWarning
 from tests.conftest import ROOT, command, open_link, random_frames
 
@@ -45,6 +47,21 @@ link = runtime.Link.load({str(shipped)!r}, threads=1, device="cpu")
 link.send(["Yes."] * 100, runtime.AWGN(6))
 assert (state(), psutil.Process().num_threads()) == (before, threads)
 """)
+
+
+def test_importing_the_trainer_changes_nothing():
+    assert_silent("""
+import torch
+before = state()
+import reference
+assert state() == before
+""")
+
+
+def test_type_checkers_see_every_name():
+    nodes = ast.walk(ast.parse((ROOT / "runtime/__init__.py").read_text()))
+    seen = {name.name: node.module for node in nodes if isinstance(node, ast.ImportFrom) for name in node.names}
+    assert runtime._HOMES.items() <= seen.items(), "import each name of a PUBLIC in runtime/__init__.py"
 
 
 def test_the_sionna_blocks_keep_the_callers_seed():
