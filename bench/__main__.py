@@ -11,6 +11,7 @@ import typer
 from bench.adapters import adapters
 from bench.sweep.command import sweep
 from bench.systems import PEERS, SUITE, Case, Spec, best_device
+from bench.trained import AnyEngine
 from bench.training import train
 from bench.workload import SAMPLES, default_bundle
 from runtime import console
@@ -20,6 +21,7 @@ from runtime.corpus import read_frames, read_lines
 from runtime.engines.choice import ENGINES, EngineOptions, open_engine
 from runtime.errors import InputError, ParityError
 from runtime.models import parts
+from runtime.options import EnginePrecision
 from runtime.search import Search
 
 MAX_BATCH = 1 << 20
@@ -48,25 +50,35 @@ def benchmark(
     context: typer.Context,
     bundle: BundleOption = None,
     data: DataOption = SAMPLES,
-    engine: Annotated[list[str] | None, typer.Option(help="By default all that can run.")] = None,
+    engine: Annotated[
+        list[str] | None, typer.Option(help="auto, fused, trt, onnx-cuda, onnx or torch; by default all that can run.")
+    ] = None,
     precision: Annotated[Precision | None, typer.Option(help="By default all that the bundle has.")] = None,
     peer: Annotated[
         list[str] | None, typer.Option(help="eager, compiled, ctranslate2 or none; by default all that can run.")
     ] = None,
     channel: Annotated[list[str] | None, typer.Option(help="awgn (the default), rayleigh, rician or none.")] = None,
     snr: Annotated[list[float] | None, typer.Option(help="Es/N0 in dB; by default 12.")] = None,
-    beam: Annotated[list[int] | None, typer.Option(help="By default 1, which is greedy.")] = None,
-    frames: Annotated[list[str] | None, typer.Option(help="all (the default), or the short or long third.")] = None,
-    batch: Annotated[
-        list[int] | None, typer.Option(min=1, max=MAX_BATCH, help="By default 1, 8, 64, 1024 and, on a GPU, 8192.")
+    beam: Annotated[list[int] | None, typer.Option(help="Beam width; by default 1, which is greedy.")] = None,
+    frames: Annotated[
+        list[str] | None, typer.Option(help="all (the default), or short or long for that third of them.")
     ] = None,
-    suite: Annotated[bool, typer.Option("--suite", help="Seven cases, with all systems taking turns.")] = False,
+    batch: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=MAX_BATCH, help="Frames in a call; by default 1, 8, 64, 1024 and, on a GPU, 8192."),
+    ] = None,
+    suite: Annotated[
+        bool, typer.Option("--suite", help="Seven fixed cases in place of --channel, --snr, --beam and --frames.")
+    ] = False,
     seconds: Annotated[float, typer.Option(help="How long to time each cell.")] = 1.0,
     json_file: Annotated[
         Path | None, typer.Option("--json", dir_okay=False, help="Also write the results here.")
     ] = None,
 ) -> None:
-    """Measure latency, throughput, memory and parity. Options that take a name or a number may be repeated."""
+    """With no command, measure DeepSC's latency, throughput, memory and parity, on each engine and beside peers.
+
+    --engine, --peer, --channel, --snr, --beam, --frames and --batch may be repeated. A command's options follow it.
+    """
     if context.invoked_subcommand:
         return
     _require("engine", engine, "auto", *ENGINES, "torch")
@@ -109,11 +121,11 @@ def benchmark(
 def text(
     bundle: BundleOption = None,
     data: Annotated[Path, typer.Option(help="A text file.", show_default="200 sample sentences")] = SAMPLES,
-    engine: str = "auto",
-    precision: Precision | None = None,
+    engine: AnyEngine = "auto",
+    precision: EnginePrecision = None,
     count: Annotated[int, typer.Option(min=1, max=10_000_000, help="Texts to send, repeating the file's.")] = 100_000,
 ) -> None:
-    """Time `link.send` from strings to strings."""
+    """Time DeepSC from strings to strings, beside eager PyTorch."""
     opened, _ = _workload(bundle, data)
     from bench.text import time_texts
 
@@ -122,7 +134,7 @@ def text(
 
 @app.command()
 def tune(bundle: BundleOption = None, data: DataOption = SAMPLES) -> None:
-    """Check and time the fused engine's candidate launch settings on this GPU."""
+    """Check and time the fused engine's launch settings. It needs a GPU."""
     opened, frames = _workload(bundle, data)
     open_engine(opened, "fused", EngineOptions())
     from bench.tune import tune_settings
@@ -131,7 +143,10 @@ def tune(bundle: BundleOption = None, data: DataOption = SAMPLES) -> None:
 
 
 @app.command()
-def plot(runs: list[Path], out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")]) -> None:
+def plot(
+    runs: Annotated[list[Path], typer.Argument(help="JSON files of runs with a peer, one for each panel.")],
+    out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")],
+) -> None:
     """Plot the speed-ups in files that --json wrote."""
     if out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError("--out must name a .png, .pdf or .svg file.")
@@ -143,8 +158,8 @@ def plot(runs: list[Path], out: Annotated[Path, typer.Option(help="A .png, .pdf 
 for command in sweep, train, adapters:
     app.command()(command)
 for name, purpose in (
-    ("reproduce", "Train a model and print a published table, with our figures beside it."),
-    ("speed", "Time a model beside its peers."),
+    ("reproduce", "Train a model and score it beside published figures."),
+    ("speed", "Time a model other than DeepSC beside its peers."),
 ):
     app.add_typer(group := typer.Typer(help=purpose), name=name)
     for model, module in parts("bench", "commands"):

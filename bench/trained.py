@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
+
+import typer
 
 from runtime import console
 from runtime.architecture import Precision
 from runtime.bundle import read_manifest
 from runtime.model import Model
 
+AnyEngine = Annotated[str, typer.Option(help="auto, fused, trt, onnx-cuda, onnx or torch.")]
 Loaded = TypeVar("Loaded", bound=Model[Any])
 
 

@@ -22,21 +22,34 @@ app = console.application()
 
 @app.command()
 def export(
-    model: Annotated[ModelName, typer.Argument(help="With no option: the shipped deepsc, or bundles/MODEL.")],
+    model: Annotated[ModelName, typer.Argument(help="The kind of model.")],
     bundle: Annotated[Path | None, typer.Option(help="A trained bundle, or one to export again.")] = None,
-    checkpoint: Annotated[Path | None, typer.Option(help="A .pth or .safetensors file, or a folder of them.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="The public DeepSC code's .pth or .safetensors file, or a folder of them.")
+    ] = None,
     vocab: Annotated[Path | None, typer.Option(help="The checkpoint's vocab.json.")] = None,
-    heads: Annotated[int | None, typer.Option(help="The checkpoint's attention heads; by default 8.")] = None,
-    out: Annotated[Path | None, typer.Option(help="By default --bundle itself, or else bundles/MODEL.")] = None,
-    precision: Annotated[list[PrecisionName] | None, typer.Option(help="By default fp32. May be repeated.")] = None,
-    data: Annotated[Path | None, typer.Option(help="Typical text, or a .pkl, to fit the guess head to.")] = None,
+    heads: Annotated[
+        int | None, typer.Option(help="The checkpoint's attention heads, by default 8. A wrong number gives nonsense.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Where to write; by default --bundle, or else bundles/MODEL.")
+    ] = None,
+    precision: Annotated[
+        list[PrecisionName] | None,
+        typer.Option(help="By default fp32. May be repeated. int8 is for deepsc and translator on a CPU."),
+    ] = None,
+    data: Annotated[Path | None, typer.Option(help="Typical text, or a .pkl, to fit deepsc's guess head to.")] = None,
     guess: Annotated[bool, typer.Option(help="Try a guess head, which speeds up small batches.")] = True,
-    trt: Annotated[bool, typer.Option("--trt", help="Also build TensorRT plans.")] = False,
+    trt: Annotated[bool, typer.Option("--trt", help="Also build TensorRT plans (the trt or trt-rtx extra).")] = False,
     describe: Annotated[
         bool, typer.Option("--describe", help="Only print a bundle's graph inputs and outputs.")
     ] = False,
 ) -> None:
-    """Export a model, check it against PyTorch, and print where the bundle is."""
+    """Export a model, check it against PyTorch, and print where the bundle is.
+
+    With neither --bundle nor --checkpoint, deepsc is the shipped model, and any other is what training wrote to
+    bundles/MODEL. Another model that is in the way is kept as NAME.old-N.
+    """
     if bundle and checkpoint:
         raise InputError("Give either --bundle or --checkpoint, not both.")
     if bool(checkpoint) != bool(vocab) or (heads is not None and not checkpoint):

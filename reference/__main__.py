@@ -15,7 +15,10 @@ from runtime.bundle import default_path
 from runtime.models import parts
 
 app = console.application()
-app.add_typer(trainers := typer.Typer(help="Train a model, and write its bundle."), name="train")
+app.add_typer(
+    trainers := typer.Typer(help="Train a model, and write its bundle. python -m export then makes it ready to run."),
+    name="train",
+)
 
 
 @app.callback()
@@ -38,10 +41,16 @@ def _command(model: str, training: ModuleType) -> Callable[..., None]:
             print(console.printable(str(out)))
 
     options = [
-        _option("out", Path, "The bundle to write.", default_path(model)),
-        _option("preset", str | None, f"One of {', '.join({'default': None} | training.PRESETS)}."),
-        _option("config", Path | None, "A TOML file of settings, which flags override."),
-        _option("resume", bool, "Go on from the last checkpoint.", False),
+        _option(
+            "out", Path, "The bundle to write. Checkpoints and the loss log go to OUT.training.", default_path(model)
+        ),
+        _option(
+            "preset",
+            str | None,
+            f"Other defaults for the settings below: {', '.join({'default': None} | training.PRESETS)}.",
+        ),
+        _option("config", Path | None, "A TOML file of those settings, such as steps = 100. Flags override it."),
+        _option("resume", bool, "Go on from the last checkpoint, which needs the same settings.", False),
         _option("device", str, "auto, cpu, cuda or cuda:N.", "auto"),
     ]
     for name, field in training.Settings.model_fields.items():
@@ -54,7 +63,7 @@ def _command(model: str, training: ModuleType) -> Callable[..., None]:
 
 
 for name, module in parts("reference", "training"):
-    trainers.command(name, help=module.__doc__)(_command(name, module))
+    trainers.command(name, help=module.__doc__, short_help=module.__doc__)(_command(name, module))
 for _, module in parts("reference", "commands"):
     app.add_typer(module.app)
 

@@ -8,7 +8,10 @@ app = console.application()
 
 @app.callback()
 def commands() -> None:
-    """Run an exported model."""
+    """Run an exported model.
+
+    To try one: python -m export deepsc, then python -m runtime send "Hello."
+    """
 
 
 for _, module in parts("runtime", "commands"):

@@ -8,16 +8,21 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from runtime import console
+from runtime.architecture import MAX_BEAM, Precision
 from runtime.corpus import read_lines
 from runtime.errors import InputError
 from runtime.model import Model
 
-Texts = Annotated[list[str] | None, typer.Argument(help="With no text and no file, standard input.")]
-TextFile = Annotated[Path | None, typer.Option(help="A UTF-8 file with one text a line.")]
-Engine = Annotated[str, typer.Option(help="auto, fused, trt, onnx-cuda or onnx.")]
+Texts = Annotated[
+    list[str] | None, typer.Argument(help="Each text in quotes. With none and no --file, standard input.")
+]
+TextFile = Annotated[Path | None, typer.Option(help="A UTF-8 file, plain or .gz, with one text a line.")]
+BundlePath = Annotated[Path, typer.Option(help="The model's folder, as python -m export wrote it.")]
+Engine = Annotated[str, typer.Option(help="fused, trt or onnx-cuda on a GPU, onnx on a CPU; auto takes the fastest.")]
+EnginePrecision = Annotated[Precision | None, typer.Option(help="By default the engine's own. Export adds others.")]
 Threads = Annotated[int | None, typer.Option(help="CPU cores to use; by default all.")]
-Beam = Annotated[int, typer.Option(help="Beam width; 1 is greedy.")]
-LengthPenalty = Annotated[float, typer.Option(help="Above 0, beams favour longer texts.")]
+Beam = Annotated[int, typer.Option(help=f"Beam width, up to {MAX_BEAM}; 1 is greedy.")]
+LengthPenalty = Annotated[float, typer.Option(help="From 0 to 10. Above 0, beams favour longer texts.")]
 
 Loaded = TypeVar("Loaded", bound=Model[Any])
 

@@ -9,6 +9,7 @@ from typer import Option
 from bench.sweep.ranges import parse_numbers
 from bench.sweep.run import require_runner, run_sweep
 from bench.sweep.settings import Settings
+from bench.trained import AnyEngine
 from bench.workload import default_bundle
 from runtime import console
 from runtime.channels import Equalizer, Fading
@@ -24,32 +25,58 @@ def _items(given: Many) -> list[str]:
 
 def sweep(
     out: Annotated[Path, Option(help="The folder for the results. A sweep that was begun there is resumed.")],
-    bundle: Annotated[list[Path] | None, Option(help="By default bundles/deepsc, exported if missing.")] = None,
+    bundle: Annotated[
+        list[Path] | None,
+        Option(help="A DeepSC model or an autoencoder; by default bundles/deepsc, exported if missing."),
+    ] = None,
     data: Annotated[Path | None, Option(help="A text file or a test_data.pkl; by default 200 sentences.")] = None,
-    channel: Annotated[Many, Option(help="awgn (the default), rayleigh, rician, none, or an autoencoder's.")] = None,
+    channel: Annotated[
+        Many,
+        Option(
+            help="awgn (the default), rayleigh, rician or none. An autoencoder's are awgn, uniform-gain, "
+            "ricean-gain, rayleigh-gain and mixture."
+        ),
+    ] = None,
     snr: Annotated[Many, Option(help="Es/N0 in dB: 6, or 0,3,inf, or START:STOP:STEP; by default 0:18:3.")] = None,
     beam: Annotated[Many, Option(help="Beam widths; by default 1, which is greedy.")] = None,
     bits: Annotated[Many, Option(help="Quantise the sent I and Q to 2 to 12 bits, or none.")] = None,
-    baseline: Annotated[Many, Option(help="ldpc, turbo (the sionna extra) or none; or qam, optimal.")] = None,
+    baseline: Annotated[
+        Many,
+        Option(
+            help="For DeepSC, ldpc or turbo (the sionna extra); for an autoencoder, qam (the default), optimal or none."
+        ),
+    ] = None,
     repeats: Annotated[int, Option(help="Draws of noise for each sentence.")] = 1,
-    samples: Annotated[int | None, Option(help="How many sentences or messages to send.")] = None,
+    samples: Annotated[
+        int | None, Option(help="How many to send; by default all sentences, or a million messages.")
+    ] = None,
     seed: Annotated[int, Option(help="For the noise and the fading.")] = 0,
     equalizer: Annotated[Equalizer, Option(help="Zero-forcing or MMSE.")] = "zf",
     fading: Annotated[Fading, Option(help="One gain for each frame or for each symbol.")] = "frame",
     length_penalty: LengthPenalty = 0.0,
-    similarity: Annotated[str | None, Option(help="bert, sbert, or a Hugging Face model's name or folder.")] = None,
+    similarity: Annotated[
+        str | None,
+        Option(
+            help="Also score meaning (the similarity extra): bert, sbert, or a Hugging Face model's name or folder."
+        ),
+    ] = None,
     huffman_data: Annotated[
         Path | None, Option(help="Texts to fit the baselines' Huffman code on; by default --data itself.")
     ] = None,
     protocol: Annotated[
-        Literal["standard", "public"], Option(help="public: the public DeepSC code's conventions.")
+        Literal["standard", "public"],
+        Option(help="public follows the public DeepSC code, whose SNR labels are 3 dB or more in its favour."),
     ] = "standard",
-    engine: Annotated[str, Option(help="auto, fused, trt, onnx-cuda, onnx or torch.")] = "auto",
+    engine: AnyEngine = "auto",
     precision: Annotated[Many, Option(help="fp32, fp16 or int8; by default the engine's own.")] = None,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler (the cluster extra).")] = None,
     plots: Annotated[bool, Option(help="Write a PNG and a PDF file for each metric.")] = True,
 ) -> None:
-    """Measure quality against SNR. Bundles, channels, SNRs, beams, bits, baselines and precisions may be repeated."""
+    """Measure BLEU or the error rate against SNR, as CSV and plots.
+
+    --bundle may be repeated. So may --channel, --snr, --beam, --bits, --baseline and --precision, which also take
+    values with commas between. Every combination is measured.
+    """
     axes = {
         "channels": _items(channel),
         "snr_db": parse_numbers("--snr", snr or []),

@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from bench.race import Seconds, markdown, race
-from bench.trained import open_model, trained_bundle
+from bench.trained import AnyEngine, open_model, trained_bundle
 from runtime import options
 from runtime.bundle import Bundle, default_path
 from runtime.files import replace_file
@@ -28,14 +28,14 @@ def inputs(config: Config) -> np.ndarray:
 
 def reproduce(
     out: Annotated[Path, typer.Option(help="A folder for the bundle and the table.")],
-    seed: int = 0,
-    preset: str | None = None,
-    length: int | None = None,
-    digits: int | None = None,
-    steps: int | None = None,
-    engine: options.Engine = "auto",
+    seed: Annotated[int, typer.Option(help="For the training.")] = 0,
+    preset: Annotated[str | None, typer.Option(help="The training's: default or mingpt.")] = None,
+    length: Annotated[int | None, typer.Option(help="Digits in a sequence; by default 6.")] = None,
+    digits: Annotated[int | None, typer.Option(help="How many different digits there are; by default 3.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Training steps; by default the preset's.")] = None,
+    engine: AnyEngine = "auto",
 ) -> None:
-    """Train the sorter, and score it apart on the inputs that training could see and on those held out."""
+    """Train the sorter, and score seen and held-out inputs apart."""
     import torch
 
     from reference.models.sorter.training import held_out
@@ -50,12 +50,14 @@ def reproduce(
 
 
 def speed(
-    bundle: Path = default_path("sorter"),
-    engine: options.Engine = "auto",
+    bundle: options.BundlePath = default_path("sorter"),
+    engine: AnyEngine = "auto",
     seconds: Seconds = 2.0,
-    batch: Annotated[list[int] | None, typer.Option(min=1, max=1 << 16, help="By default 1, 64, 729 and 7290.")] = None,
+    batch: Annotated[
+        list[int] | None, typer.Option(min=1, max=1 << 16, help="Sequences in a call; by default 1, 64, 729 and 7290.")
+    ] = None,
 ) -> None:
-    """Time the sorter beside an eager loop with no cache, as minGPT generates."""
+    """Time the sorter beside an eager loop. That has no cache, as minGPT generates."""
     import torch
 
     from reference import load_model

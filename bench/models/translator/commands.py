@@ -6,23 +6,23 @@ from typing import Annotated
 import typer
 
 from bench.race import Seconds
+from bench.trained import AnyEngine
 from runtime import options
-from runtime.architecture import Precision
 from runtime.bundle import default_path
 
 
 def reproduce(
     data: Annotated[Path, typer.Option(help="A folder with train, val and test files, as Multi30k has.")],
     out: Annotated[Path, typer.Option(help="A folder for the bundle, the translations and the table.")],
-    source: str = "de",
-    target: str = "en",
-    preset: str | None = None,
+    source: Annotated[str, typer.Option(help="The ending of the source language's files.")] = "de",
+    target: Annotated[str, typer.Option(help="The ending of the target language's files.")] = "en",
+    preset: Annotated[str | None, typer.Option(help="The training's: default or classic.")] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of training settings.")] = None,
-    steps: int | None = None,
-    seed: int = 0,
-    engine: options.Engine = "auto",
+    steps: Annotated[int | None, typer.Option(help="Training steps; by default the preset's.")] = None,
+    seed: Annotated[int, typer.Option(help="For the training.")] = 0,
+    engine: AnyEngine = "auto",
 ) -> None:
-    """Train the translator, choose its search on the validation set, and score each test set."""
+    """Train the translator, and score each test set. Its search is chosen on the validation set."""
     from bench.models.translator.quality import reproduce_table
 
     settings = {"preset": preset, "config": config, "steps": steps, "seed": seed}
@@ -31,12 +31,15 @@ def reproduce(
 
 def speed(
     data: Annotated[Path, typer.Option(help="A text file in the source language.")],
-    bundle: Path = default_path("translator"),
-    engine: options.Engine = "auto",
-    precision: Precision | None = None,
+    bundle: options.BundlePath = default_path("translator"),
+    engine: AnyEngine = "auto",
+    precision: options.EnginePrecision = None,
     seconds: Seconds = 2.0,
 ) -> None:
-    """Time the translator beside CTranslate2 on a CPU, or compiled PyTorch on a GPU, and compare their output."""
+    """Time the translator beside its peer.
+
+    On a CPU that is CTranslate2 (the peers extra), whose output is compared too. On a GPU it is compiled PyTorch.
+    """
     from bench.models.translator.speed import speed_table
 
     print(speed_table(bundle, data, engine, precision, seconds))

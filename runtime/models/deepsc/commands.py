@@ -7,13 +7,23 @@ from typing import Annotated
 import typer
 
 from runtime import console, recordings
-from runtime.architecture import Precision
 from runtime.bundle import default_path
 from runtime.channels import AnyChannel, Cascade, Equalizer, named_channel
 from runtime.errors import InputError
 from runtime.frames import Frames
 from runtime.link import Link
-from runtime.options import Beam, Engine, LengthPenalty, TextFile, Texts, Threads, announced, text_batches
+from runtime.options import (
+    Beam,
+    BundlePath,
+    Engine,
+    EnginePrecision,
+    LengthPenalty,
+    TextFile,
+    Texts,
+    Threads,
+    announced,
+    text_batches,
+)
 from runtime.quantizer import Quantizer
 from runtime.recordings.layout import require_count
 from runtime.recordings.sigmf import Datatype
@@ -31,18 +41,18 @@ def send(
     text: Texts = None,
     file: TextFile = None,
     channel: Annotated[str, typer.Option(help="awgn, rayleigh, rician or none.")] = "awgn",
-    snr: Annotated[float, typer.Option(help="Es/N0 in dB.")] = 12.0,
+    snr: Annotated[float, typer.Option(help="Es/N0 in dB, from -100 to inf.")] = 12.0,
     equalizer: Annotated[Equalizer, typer.Option(help="Zero-forcing or MMSE.")] = "zf",
-    seed: Annotated[int | None, typer.Option(help="By default one is drawn and reported.")] = None,
+    seed: Annotated[int | None, typer.Option(help="For the noise. By default one is drawn and reported.")] = None,
     bits: Bits = None,
     beam: Beam = 1,
     length_penalty: LengthPenalty = 0.0,
-    bundle: Path = default_path("deepsc"),
+    bundle: BundlePath = default_path("deepsc"),
     engine: Engine = "auto",
-    precision: Precision | None = None,
+    precision: EnginePrecision = None,
     threads: Threads = None,
 ) -> None:
-    """Send texts over a noisy channel, and print one received line for each."""
+    """Send texts through DeepSC over a noisy channel. Prints one received line for each."""
     batches, search = text_batches(text, file), Search(beam, length_penalty)
     medium: AnyChannel | None = named_channel(channel, snr, seed, equalizer)
     medium = medium if bits is None else Cascade(Quantizer(bits), medium)
@@ -62,12 +72,12 @@ def transmit(
     sample_rate: Annotated[float | None, typer.Option(help="Symbols a second, for SigMF's metadata.")] = None,
     frequency: Annotated[float | None, typer.Option(help="The carrier in Hz, for SigMF's metadata.")] = None,
     bits: Bits = None,
-    bundle: Path = default_path("deepsc"),
+    bundle: BundlePath = default_path("deepsc"),
     engine: Engine = "auto",
-    precision: Precision | None = None,
+    precision: EnginePrecision = None,
     threads: Threads = None,
 ) -> None:
-    """Write the symbols of texts to a recording, and print its files."""
+    """Write DeepSC's symbols for texts to a recording. Prints its files."""
     batches, stages = text_batches(text, file), Cascade(None if bits is None else Quantizer(bits))
     recordings.check_destination(out, datatype, sample_rate, frequency)
     texts, characters = [], 0
@@ -98,12 +108,12 @@ def receive(
     ] = None,
     beam: Beam = 1,
     length_penalty: LengthPenalty = 0.0,
-    bundle: Path = default_path("deepsc"),
+    bundle: BundlePath = default_path("deepsc"),
     engine: Engine = "auto",
-    precision: Precision | None = None,
+    precision: EnginePrecision = None,
     threads: Threads = None,
 ) -> None:
-    """Print one received line for each text in a recording."""
+    """Decode a recording with DeepSC. Prints one line for each text."""
     search = Search(beam, length_penalty)
     link = Link.load(bundle, engine, precision=precision, threads=threads)
     frames = recordings.read_recording(recording, link, layout=layout)

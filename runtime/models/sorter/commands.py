@@ -1,9 +1,6 @@
 """The sorter's command."""
 
-from pathlib import Path
-
 from runtime import console, options
-from runtime.architecture import Precision
 from runtime.bundle import default_path
 from runtime.models.sorter.sorter import Sorter
 
@@ -14,12 +11,15 @@ app = console.application()
 def sort(
     text: options.Texts = None,
     file: options.TextFile = None,
-    bundle: Path = default_path("sorter"),
+    bundle: options.BundlePath = default_path("sorter"),
     engine: options.Engine = "auto",
-    precision: Precision | None = None,
+    precision: options.EnginePrecision = None,
     threads: options.Threads = None,
 ) -> None:
-    """Sort lines of digits that are separated by spaces."""
+    """Sort lines of digits that are separated by spaces.
+
+    A line, such as "2 1 0 0 2 1", holds as many digits as the model was trained on.
+    """
     batches = options.text_batches(text, file)
     sorter = options.announced(Sorter.load(bundle, engine, precision=precision, threads=threads))
     for lines in batches:

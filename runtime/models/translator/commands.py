@@ -1,9 +1,6 @@
 """The translator's command."""
 
-from pathlib import Path
-
 from runtime import console, options
-from runtime.architecture import Precision
 from runtime.bundle import default_path
 from runtime.models.translator.translator import DEFAULT_SEARCH, Translator
 
@@ -16,9 +13,9 @@ def translate(
     file: options.TextFile = None,
     beam: options.Beam = DEFAULT_SEARCH.beam,
     length_penalty: options.LengthPenalty = DEFAULT_SEARCH.length_penalty,
-    bundle: Path = default_path("translator"),
+    bundle: options.BundlePath = default_path("translator"),
     engine: options.Engine = "auto",
-    precision: Precision | None = None,
+    precision: options.EnginePrecision = None,
     threads: options.Threads = None,
 ) -> None:
     """Translate texts, and print one line for each."""
