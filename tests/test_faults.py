@@ -165,7 +165,7 @@ def oversized(tmp_path_factory):
         ("runtime send --file line.gz", "1,000,000 characters"),
         ("runtime send hi --beam 100000000", "from 1 to 32"),
         ("runtime receive huge.sigmf-meta", "256 MiB"),
-        ("export deepsc --checkpoint huge.pth --vocab vocab.json", "4 GiB"),
+        ("export deepsc --checkpoint huge.pth --vocab vocab.json", "the limit of 4"),
         ("export deepsc --checkpoint huge.pth --vocab huge.json", "256 MiB"),
         ("export deepsc --data huge.txt", "256 MiB"),
         ("bench --data huge.pkl", "256 MiB"),
