@@ -153,7 +153,7 @@ def test_a_full_disk_leaves_the_old_bundle(odd, tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
 
-    shutil.copytree(odd, tmp_path / "bundle")
+    save_bundle(bundle_source(odd), tmp_path / "bundle")
     before = contents(tmp_path)
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(OSError, match="No space"):
