@@ -10,8 +10,8 @@ import typer
 
 from bench.adapters import adapters
 from bench.sweep.command import sweep
-from bench.systems import PEERS, SUITE, Case, Spec, best_device
-from bench.trained import AnyEngine
+from bench.systems import PEERS, SUITE, Case, Spec
+from bench.trained import AnyEngine, best_device
 from bench.training import train
 from bench.workload import SAMPLES, default_bundle
 from runtime import console

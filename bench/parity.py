@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from bench.systems import Case, best_device
+from bench.systems import Case
+from bench.trained import best_device
 from reference import TorchEngine, load_model
 from runtime import Frames, Link
 from runtime.architecture import END, Precision

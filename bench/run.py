@@ -9,8 +9,9 @@ import numpy as np
 
 from bench.machine import describe_machine
 from bench.parity import Standard, compare
-from bench.systems import PEERS, Case, Spec, best_device
+from bench.systems import PEERS, Case, Spec
 from bench.timing import Timing, frames_of, summarize
+from bench.trained import best_device
 from bench.worker import Finished, Plan, Worker
 from runtime import console
 from runtime.architecture import PAD

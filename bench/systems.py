@@ -8,7 +8,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bench.trained import best_device as best_device
 from bench.trained import open_model
 from runtime import Link
 from runtime.architecture import Precision

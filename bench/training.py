@@ -17,7 +17,7 @@ def train(
 ) -> None:
     """Time DeepSC's training beside an eager fp32 loop on padded batches, with the same model and loss."""
     from bench.peers.training import our_steps, plain_steps
-    from bench.systems import best_device
+    from bench.trained import best_device
     from bench.worker import peak_memory
     from reference.training.settings import choose_settings
 

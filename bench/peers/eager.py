@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench.systems import Case, Send, best_device
+from bench.systems import Case, Send
+from bench.trained import best_device
 from reference import DeepSC, load_model
 from runtime.architecture import PAD, START, Precision
 from runtime.arrays import from_pairs, to_pairs

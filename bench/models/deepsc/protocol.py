@@ -26,7 +26,7 @@ class PublicTransmitter:
     """In PyTorch, since an engine's transmitter scales each frame and gives nothing for padding."""
 
     def __init__(self, bundle: Path) -> None:
-        from bench.systems import best_device
+        from bench.trained import best_device
         from reference import load_model
 
         self._device = best_device()

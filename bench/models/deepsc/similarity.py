@@ -53,7 +53,7 @@ class Embedder:
     """
 
     def __init__(self, given: str) -> None:
-        from bench.systems import best_device
+        from bench.trained import best_device
 
         name, self._device = model_name(given), best_device()
         self._tokenizer, model = _load(name)
