@@ -155,7 +155,8 @@ def import_deepsc(path: Path, heads: int) -> DeepSC:
     except ValidationError as error:
         raise InputError(f"{path} cannot be imported with --heads {heads}: {explain(error)}.") from None
     with torch.device("meta"):
-        wanted = DeepSC(config).state_dict()
+        (empty := DeepSC(config)).require_size()
+        wanted = empty.state_dict()
     modules = public_names(config)
     sources: dict[str, list[str]] = {}
     faults = []

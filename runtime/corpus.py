@@ -21,6 +21,7 @@ from runtime.texts import MAX_TEXT_CHARACTERS
 from runtime.tokenizer import Tokenizer
 
 MAX_CORPUS_BYTES = 256 << 20
+MAX_LINES = 10_000_000  # short ones take twenty times their size in memory
 WORD_MARKS = ("<PAD>", "<START>", "<END>", "<UNK>")
 
 
@@ -57,10 +58,12 @@ def lines_of(content: IO[bytes], name: object, gzipped: bool) -> Iterator[str]:
 
 
 def limited(lines: Iterable[str], name: object, most: int) -> Iterator[str]:
-    """`lines`, refused once they pass `most` characters."""
+    """`lines`, refused once they pass `most` characters or `MAX_LINES`."""
     size = 0
-    for line in lines:
+    for number, line in enumerate(lines, 1):
         require_size(name, size := size + len(line) + 1, most)
+        if number > MAX_LINES:
+            raise InputError(f"{name} is over the limit of {MAX_LINES:,} lines. Use a part of it.")
         yield line
 
 

@@ -11,13 +11,17 @@ import sys
 from itertools import count
 
 import pytest
+import torch
 from filelock import FileLock
 
 from bench.workload import SAMPLES
 from reference.storage import bundle_source, new_source, save_bundle
+from runtime import InputError
 from runtime.bundle import IDENTITY, Bundle
+from runtime.corpus import limited
 from tests.conftest import ROOT
 from tests.forks import Command, signal_at
+from tests.public_format import random_checkpoint
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs fork and a cap on memory"),
@@ -156,6 +160,8 @@ def oversized(tmp_path_factory):
     (folder / "vocab.json").write_text('{"token_to_idx": {"<PAD>": 0, "<START>": 1, "<END>": 2, "<UNK>": 3}}')
     shutil.copytree(RELEASED / "deepsc", folder / "bundles/deepsc")
     shutil.copy(SAMPLES, folder)
+    sizes = {name: [8192 if n == 48 else n for n in x.shape] for name, x in random_checkpoint(width=48).items()}
+    torch.save({name: torch.zeros(1).expand(shape) for name, shape in sizes.items()}, folder / "wide.pth")
     return folder
 
 
@@ -167,6 +173,7 @@ def oversized(tmp_path_factory):
         ("runtime receive huge.sigmf-meta", "256 MiB"),
         ("export deepsc --checkpoint huge.pth --vocab vocab.json", "the limit of 4"),
         ("export deepsc --checkpoint huge.pth --vocab huge.json", "256 MiB"),
+        ("export deepsc --checkpoint wide.pth --vocab vocab.json", "400,000,000 parameters"),
         ("export deepsc --data huge.txt", "256 MiB"),
         ("bench --data huge.pkl", "256 MiB"),
         ("bench sweep --out out --data huge.pkl", "256 MiB"),
@@ -184,3 +191,10 @@ def test_going_past_a_limit_is_refused_within_a_cap_on_memory(oversized, line, l
     result = Command(line, oversized, memory=3 << 30).wait()
     assert (result.status, result.stdout) == (2, ""), result.stderr
     assert limit in result.stderr
+
+
+def test_short_lines_are_limited_by_their_number(monkeypatch):
+    monkeypatch.setattr("runtime.corpus.MAX_LINES", 3)
+    assert len(list(limited("abc", "a.txt", 100))) == 3
+    with pytest.raises(InputError, match="limit of 3 lines"):
+        list(limited("abcd", "a.txt", 100))
