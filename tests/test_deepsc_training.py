@@ -4,6 +4,7 @@ import gzip
 import json
 import math
 import pickle
+import shutil
 import tarfile
 
 import nltk
@@ -87,10 +88,15 @@ def test_a_bad_corpus_is_named_with_the_cause(tmp_path, name, content, cause):
         read(tmp_path / name)
 
 
-def test_with_no_data_nltks_sample_is_fetched(tmp_path, monkeypatch):
+@pytest.mark.parametrize("unzipped", [True, False])
+def test_with_no_data_nltks_sample_is_fetched(tmp_path, monkeypatch, unzipped):
     def download(name, **options):
         (folder := tmp_path / "corpora" / name / "english").mkdir(parents=True)
-        return (folder / "ep-00-01-17.en").write_text("\n".join(LINES), "utf-8")
+        (folder / "ep-00-01-17.en").write_text("\n".join(LINES), "utf-8")
+        shutil.make_archive(folder.parent, "zip", tmp_path / "corpora", name)
+        if not unzipped:
+            shutil.rmtree(folder.parent)
+        return True
 
     monkeypatch.setattr(nltk.data, "path", [str(tmp_path)])
     monkeypatch.setattr(nltk, "download", lambda name, **options: False)

@@ -1,11 +1,12 @@
 """A corpus as frames to train and validate on, with no sentence on both sides."""
 
 import re
+import shutil
 import tarfile
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from contextlib import suppress
 from io import StringIO
 from itertools import compress, pairwise
 from json import dumps
@@ -61,15 +62,22 @@ def sample_folder() -> Path:
     """NLTK's sample of the English Europarl proceedings, downloaded on first use."""
     import nltk
 
-    locate = partial(nltk.data.find, "corpora/europarl_raw/english")
-    try:
-        return Path(locate())
-    except LookupError:
-        if not nltk.download("europarl_raw", quiet=True, print_error_to=StringIO()):
-            raise InputError(
-                "NLTK's Europarl sample could not be downloaded. Connect to the internet, or give a corpus as --data."
-            ) from None
-        return Path(locate())
+    def locate() -> Path:
+        found = nltk.data.find("corpora/europarl_raw/english/")  # only the last slash finds a folder in a zip file
+        if not isinstance(found, nltk.data.ZipFilePathPointer):
+            return Path(found)
+        archive = Path(found.zipfile.filename)
+        shutil.unpack_archive(archive, archive.parent)
+        return archive.parent / found.entry
+
+    with suppress(LookupError):
+        return locate()
+    if nltk.download("europarl_raw", quiet=True, print_error_to=StringIO()):
+        with suppress(LookupError):  # NLTK does not look in a folder that others may write to
+            return locate()
+    raise InputError(
+        "NLTK's Europarl sample could not be downloaded and opened. Connect to the internet, or give --data."
+    )
 
 
 def _english(names: Iterable[Path]) -> set[Path]:
