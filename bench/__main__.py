@@ -79,7 +79,10 @@ def benchmark(
 
     --engine, --peer, --channel, --snr, --beam, --frames and --batch may be repeated. A command's options follow it.
     """
-    if context.invoked_subcommand:
+    if command := context.invoked_subcommand:
+        for option in context.command.params:
+            if getattr(context.get_parameter_source(str(option.name)), "name", None) == "COMMANDLINE":
+                raise InputError(f"{option.opts[0]} comes before {command}, where it has no effect. Put it after.")
         return
     _require("engine", engine, "auto", *ENGINES, "torch")
     _require("peer", peer, *PEERS, "none")

@@ -97,7 +97,7 @@ def adapters(
         int | None, typer.Option(min=2, help="Make this many small calls instead, and report memory on the way.")
     ] = None,
 ) -> None:
-    """Time the Sionna and GNU Radio blocks, where those are installed, beside the bare calls."""
+    """Time the Sionna and GNU Radio blocks beside the bare calls. One of the two must be installed."""
     if not (lines := list(islice(filter(str.strip, read_lines(data)), 100_000))):
         raise InputError(f"{data} holds no text.")
     if not (tools := [pairs for name, pairs in _TOOLS.items() if find_spec(name)]) and not calls:

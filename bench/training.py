@@ -15,7 +15,7 @@ def train(
     batch: Annotated[int | None, typer.Option(help="By default the preset's.")] = None,
     seconds: Seconds = 15.0,
 ) -> None:
-    """Time DeepSC's training beside an eager fp32 loop on padded batches, with the same model and loss."""
+    """Time DeepSC's training beside a plain loop. That has the same model and loss, in fp32 on padded batches."""
     from bench.peers.training import our_steps, plain_steps
     from bench.trained import best_device
     from bench.worker import peak_memory

@@ -45,6 +45,7 @@ def test_a_word_vocabulary_tells_what_it_lost(shipped, odd):
         ("export deepsc --checkpoint a.pth", "needs --vocab"),
         ("export deepsc --checkpoint a.pth --vocab nothing.json", "nothing.json: No such file"),
         ("bench --engine abacus", "no engine 'abacus'"),
+        ("bench --bundle mine sweep --out results", "--bundle comes before sweep"),
         ("bench --data nothing.txt", "nothing.txt: No such file"),
         *([] if GPU else [(f"{tool} --engine fused", "GPU") for tool in ("runtime send hi", "bench --beam 32")]),
     ],

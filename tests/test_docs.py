@@ -62,6 +62,16 @@ def test_every_command_is_one_and_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.parametrize("package", ["runtime", "reference", "export", "bench"])
+def test_every_command_and_option_has_help(package):
+    def unexplained(command):
+        yield from (f"{command.name} {each.name}" for each in [command, *command.params] if not each.help)
+        for each in getattr(command, "commands", {}).values():
+            yield from unexplained(each)
+
+    assert not list(unexplained(typer.main.get_command(import_module(f"{package}.__main__").app)))
+
+
 @pytest.fixture
 def workplace(shipped, tmp_path, tmp_path_factory, monkeypatch):
     """A folder with the files that the pages name."""

@@ -6,9 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from bench.race import Seconds
-from bench.trained import open_model
+from bench.trained import AnyEngine, open_model
 from runtime import options
-from runtime.architecture import Precision
 from runtime.bundle import default_path
 from runtime.errors import InputError
 
@@ -32,9 +31,9 @@ def reproduce(
     preset: Annotated[str | None, Option(help="The training schedule: default, paper or paper-adam.")] = None,
     steps: Annotated[int | None, Option(min=1, help="Shorten or lengthen that schedule.")] = None,
     fine_tune_epochs: Annotated[int, Option(min=1, help="Of the channel model.")] = 200,
-    seed: Annotated[int, Option(min=0)] = 123,
+    seed: Annotated[int, Option(min=0, help="For the training and the trials.")] = 123,
 ) -> None:
-    """Few-shot adaptation and its baselines, beside the figures of Raghuram et al. Lists take repeated options."""
+    """Score few-shot adaptation beside Raghuram et al. Lists take repeated options."""
     from bench.models.autoencoder.published import DEFAULT_PAIRS, PAIRS
 
     pairs = list(dict.fromkeys(name.lower() for name in pair or DEFAULT_PAIRS))
@@ -56,9 +55,9 @@ def reproduce(
 
 
 def speed(
-    bundle: Path = default_path("autoencoder"),
-    engine: options.Engine = "auto",
-    precision: Precision | None = None,
+    bundle: options.BundlePath = default_path("autoencoder"),
+    engine: AnyEngine = "auto",
+    precision: options.EnginePrecision = None,
     peer: Annotated[list[str] | None, Option(help="eager or compiled; by default eager, and both on a GPU.")] = None,
     batch: Annotated[
         Sizes, Option(min=1, max=1 << 26, help="By default 1, 256, 16384 and 2^20, or on a GPU 2^24.")

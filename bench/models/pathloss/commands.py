@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from bench.race import Seconds
-from runtime import console
-from runtime.architecture import Precision
+from runtime import console, options
 from runtime.bundle import default_path
 from runtime.errors import InputError
 from runtime.files import replace_file
@@ -25,11 +24,11 @@ def _has_peer() -> bool:
 def reproduce(
     out: Annotated[Path, typer.Option(file_okay=False, help="A folder for the tables and plots.")],
     data: DataOption = None,
-    seeds: Annotated[int, typer.Option(min=1, max=100)] = 5,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="Trials of each method.")] = 5,
     effort: Annotated[float, typer.Option(help="Scales every method's steps or trees.")] = 1.0,
     credit: Annotated[str, typer.Option(help="The data's credit, printed with the tables and on the plots.")] = "",
 ) -> None:
-    """Compare CVAE augmentation with none, oversampling and boosting, on random users and on whole areas."""
+    """Score CVAE augmentation. It is compared with none, oversampling and boosting, on random users and on areas."""
     if not 0 < effort <= 100:
         raise InputError("--effort must be above 0 and at most 100.")
     from bench.models.pathloss.figures import PUBLISHED, report, results_file
@@ -56,17 +55,17 @@ def reproduce(
 
 
 def speed(
-    bundle: Path = default_path("pathloss"),
+    bundle: options.BundlePath = default_path("pathloss"),
     data: DataOption = None,
     engine: Annotated[list[str] | None, typer.Option(help="May be repeated; by default auto and torch.")] = None,
-    precision: Precision | None = None,
+    precision: options.EnginePrecision = None,
     users: Annotated[
         list[int] | None, typer.Option(min=1, max=1_000_000, help="Users in a call; by default 1, 1000 and 100000.")
     ] = None,
     seconds: Seconds = 1.0,
     peer: Annotated[bool, typer.Option(help="Also train and time scikit-learn's boosting.")] = True,
 ) -> None:
-    """Time path-loss prediction from rays in memory, with and without the risk flag."""
+    """Time path-loss prediction. The rays are in memory, and the risk flag is on and off."""
     from bench.machine import describe_machine
     from bench.models.pathloss.speed import our_system, peer_system, time_systems
     from bench.trained import open_model

@@ -37,7 +37,7 @@ def adapt(
         Path | None, Option(dir_okay=False, help="Draw the decision regions in this .png, .pdf or .svg file.")
     ] = None,
 ) -> None:
-    """Adapt an autoencoder's receiver to a new channel, from a few samples of each message."""
+    """Adapt an autoencoder's receiver to a new channel. A few samples of each message suffice."""
     from reference.models.autoencoder.adapting import Adapter
 
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):

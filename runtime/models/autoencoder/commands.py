@@ -8,7 +8,6 @@ import numpy as np
 import typer
 
 from runtime import console, options
-from runtime.architecture import Precision
 from runtime.arrays import to_pairs
 from runtime.bundle import default_path
 
@@ -33,9 +32,9 @@ def _note_another_scale(values: np.ndarray, fitted_energy: float | None) -> None
 @app.command()
 def decode(
     data: Annotated[Path, typer.Option(help="A folder with rx_symbols.mat, or a .npz, .mat or .npy file.")],
-    bundle: Path = default_path("autoencoder"),
+    bundle: options.BundlePath = default_path("autoencoder"),
     engine: options.Engine = "auto",
-    precision: Precision | None = None,
+    precision: options.EnginePrecision = None,
     threads: options.Threads = None,
 ) -> None:
     """Print an autoencoder's message for each measured sample. With labels, also report the symbol error rate."""

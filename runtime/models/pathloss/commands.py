@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from runtime import console, options
-from runtime.architecture import Precision
 from runtime.bundle import default_path
 from runtime.models.pathloss.files import read_rays
 from runtime.models.pathloss.model import PathLoss
@@ -18,13 +17,19 @@ app = console.application()
 @app.command()
 def predict(
     file: Annotated[Path | None, typer.Option(help="A .npz, .mat or CSV of rays; by default standard input.")] = None,
-    risk: Annotated[bool, typer.Option(help="The flag takes most of the time.")] = True,
-    bundle: Path = default_path("pathloss"),
+    risk: Annotated[
+        bool, typer.Option(help="Flag users unlike those trained on, which takes most of the time.")
+    ] = True,
+    bundle: options.BundlePath = default_path("pathloss"),
     engine: options.Engine = "auto",
-    precision: Precision | None = None,
+    precision: options.EnginePrecision = None,
     threads: options.Threads = None,
 ) -> None:
-    """Print a line for each user: the path loss in dB, a tab, and the risk flag (1 or 0)."""
+    """Predict path loss from rays.
+
+    Prints a line for each user: the loss in dB, a tab, and the risk flag (1 or 0). A CSV has a row for each ray, and
+    the columns user_id, delay_ns, aod_deg, aoa_deg, zod_deg and zoa_deg.
+    """
     model = PathLoss.load(bundle, engine, precision=precision, threads=threads)
     options.announced(model, *(["trained on synthetic rays"] if model.config.synthetic else []))
     rays = read_rays(None if file == Path("-") else file, targets=False)
