@@ -15,7 +15,7 @@ from runtime.arrays import Array, namespace, resized
 from runtime.errors import InputError
 
 _PROOF_MARGIN = 0.1  # in log-probability, for rounding
-_KEPT_SHARE = 0.9
+_KEPT_SHARE = 0.8
 
 
 @dataclass(frozen=True)

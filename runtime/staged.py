@@ -19,6 +19,7 @@ from runtime.search import Search
 _WORTH_PROVING = 0.6
 _REMEMBERED_FRAMES = 8
 _RETRY = 0.002
+_MOST_NOISE = 0.75  # under about 1 dB, stepping is faster than guessing
 _FEW_ROWS = 8  # growing their cache would cost more than its empty slots
 
 
@@ -189,7 +190,9 @@ class StagedChain(Chain):
             received = engine.run("receive", **{config.source: values})
             memory = received[-2 * config.decoder_layers :]
             fixed = {"lengths": lengths} | {f"memory_{i}": m for i, m in enumerate(memory)}
-        overhead = engine.pass_overhead if len(lengths) <= engine.pass_overhead else 0
+        overhead = engine.pass_overhead if len(lengths) <= 2 * engine.pass_overhead else 0
+        if overhead and config.source == "symbols" and _too_noisy_to_guess(values, lengths):
+            overhead = 0
 
         def decoded(search: Search, own: Array = slice(None)) -> Array:
             decoder = _GrowingDecoder(engine, config, {k: x[own] for k, x in fixed.items()}, lengths[own], search.beam)
@@ -234,6 +237,12 @@ class StagedChain(Chain):
         finally:
             pool.shutdown(cancel_futures=True)
         return namespace(lengths).concat(results)[engine.asarray(np.argsort(order))]
+
+
+def _too_noisy_to_guess(values: Array, lengths: Array) -> bool:
+    """A symbol is sent with an energy of 1, and the rest is noise. In a batch, the worst frame sets the passes."""
+    received, symbols = to_numpy(values), int(lengths.sum()) * values.shape[2] // 2
+    return float(np.vdot(received, received)) / symbols > 1 + (_MOST_NOISE if len(values) == 1 else _MOST_NOISE / 2)
 
 
 def _parts(sizes: np.ndarray, count: int) -> list[slice]:

@@ -24,10 +24,7 @@ def _open_session(graphs: Mapping[str, bytes], stage: str, threads: int) -> onnx
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # Each session has its own threads, which would spin on the cores that the next one needs.
-    if spin := os.environ.get("SPIN"):
-        options.add_session_config_entry("session.intra_op.spin_duration_us", spin)
-    else:
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     options.enable_mem_pattern = False  # it would keep a plan for every shape it meets
     options.log_severity_level = 3
     graph = graphs.get(stage + PRUNED) or graphs[stage]
@@ -86,7 +83,7 @@ class OnnxEngine:
     name = "onnx"
     device = "cpu"
     batch_tokens = 1400
-    pass_overhead = 16
+    pass_overhead = 12
 
     def __init__(self, graphs: Mapping[str, bytes], precision: Precision, threads: int | None = None) -> None:
         self.precision = precision
