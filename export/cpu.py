@@ -57,11 +57,9 @@ def _cached_attention(inputs: Inputs, causal: bool) -> RewriteRule:
         first, last = (op.Gather(slots, op.Constant(value_int=end), axis=1) for end in (0, -1))
         count = op.Add(op.Sub(last, first), op.Constant(value=ir.tensor(np.int32(1))))
         room = op.Cast(op.Shape(inputs["cache_0"], start=2, end=3), to=ir.DataType.INT32)
-        given = {0: _by_sequence(op, inputs, rows), 3: keys, 4: values, 5: last, 6: room, 16: count}
-        given[10] = None if causal else mask
-        return op.GroupQueryAttention(
-            *map(given.get, range(17)), num_heads=heads, kv_num_heads=heads, _outputs=3, **_OWN
-        )
+        cached = _by_sequence(op, inputs, rows), None, None, keys, values, last, room
+        optional = *[None] * 3, None if causal else mask, *[None] * 5, count  # attention_bias and query_seqlens
+        return op.GroupQueryAttention(*cached, *optional, num_heads=heads, kv_num_heads=heads, _outputs=3, **_OWN)
 
     return RewriteRule(pattern, replacement, lambda _, keys, **others: keys.shape[3] % 8 == 0, remove_nodes=False)
 

@@ -1,7 +1,6 @@
 """The chain on any engine that runs stages, with the shared search."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
@@ -9,10 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from runtime import search as searches
-from runtime.architecture import END, MAX_BEAM, PAD, SequenceConfig
+from runtime.architecture import MAX_BEAM, PAD, SequenceConfig
 from runtime.arrays import Array, from_pairs, like, namespace, resized, to_numpy, to_pairs
 from runtime.chain import Chain
 from runtime.channels import AnyChannel, is_built_in
+from runtime.decoding import GrowingDecoder, Ranker, decode
 from runtime.engines.base import StageEngine
 from runtime.search import Search
 
@@ -20,120 +20,6 @@ _WORTH_PROVING = 0.6
 _REMEMBERED_FRAMES = 8
 _RETRY = 0.002
 _MOST_NOISE = 0.75  # under about 1 dB, stepping is faster than guessing
-_FEW_ROWS = 8  # growing their cache would cost more than its empty slots
-
-
-def first_guess(words: Array, lengths: Array, positions: int) -> Array:
-    """`words` as guesses for all positions, with the end mark where each frame's length puts it."""
-    xp = namespace(words)
-    return xp.where(xp.arange(positions, device=words.device) >= lengths[:, None] - 1, END, resized(words, positions))
-
-
-def decode(decoder: searches.Decoder, config: SequenceConfig, source: Array, search: Search, overhead: int) -> Array:
-    """Search with no guess, but that a prompt is followed by its last token."""
-    xp = namespace(source)
-    if config.source == "prompt":
-        columns = xp.arange(config.max_tokens, device=source.device)
-        guess = source[:, xp.where(columns < source.shape[1], columns, -1)]
-        return searches.greedy(decoder, guess, overhead, source.shape[1])
-    blank = xp.zeros((len(source), config.max_tokens), dtype=xp.int32, device=source.device)
-    if search.beam > 1:
-        return searches.beam(decoder, blank, search.beam, search.length_penalty)
-    return searches.stepping(decoder, blank)
-
-
-class CachedDecoder(searches.Decoder):
-    """The `decode` stage, or for a beam the `extend` stage, as the search needs it."""
-
-    _beam: int
-    _slots: int
-
-    @property
-    def stage(self) -> str:
-        return "decode" if self._beam == 1 else "extend"
-
-    def _reserve(self, window: int) -> None:
-        """Make room in the cache for a pass over so many positions."""
-
-    @abstractmethod
-    def _run(self, **inputs: Array) -> Sequence[Array]: ...
-
-    def _in_order(self, tokens: Array, positions: Array) -> Sequence[Array]:
-        xp = namespace(tokens)
-        self._reserve(tokens.shape[1])
-        positions = xp.astype(positions, xp.int32)
-        visible = xp.arange(self._slots, device=tokens.device) <= positions[:, :, None]
-        return self._run(tokens=tokens, positions=positions, slots=positions, visible=visible)
-
-    def best(self, tokens: Array, positions: Array) -> Array:
-        return self._in_order(tokens, positions)[0]
-
-    def top(self, tokens: Array, positions: Array, lineage: Array) -> tuple[Array, Array]:
-        xp = namespace(tokens)
-        self._reserve(1)
-        positions = xp.astype(positions, xp.int32)
-        slots = positions * self._beam + xp.arange(self._beam, dtype=xp.int32, device=tokens.device)
-        visible = resized(lineage, self._slots, axis=2)
-        scores, words, *_ = self._run(tokens=tokens, positions=positions, slots=slots, visible=visible)
-        return scores, words
-
-
-class _GrowingDecoder(CachedDecoder):
-    """Attention may read the whole cache, so the cache starts short and loses its finished sequences.
-
-    It moves rows within the arrays in `fixed`.
-    """
-
-    shrinks = True
-
-    def __init__(
-        self, engine: StageEngine, config: SequenceConfig, fixed: dict[str, Array], like: Array, beam: int
-    ) -> None:
-        self._engine, self._config, self._fixed, self._beam = engine, config, fixed, beam
-        self._slots = self._reached = 0
-        self._growth = 8 if len(like) > _FEW_ROWS else 64  # positions
-        xp, layer = namespace(like), config.layer
-        shape = 2 * config.decoder_layers, len(like), layer.heads, 0, layer.head_width
-        self._cache = xp.zeros(
-            shape, dtype=xp.float16 if engine.precision == "fp16" else xp.float32, device=like.device
-        )
-
-    def _bind(self) -> None:
-        cache = {f"cache_{i}": part for i, part in enumerate(self._cache)}
-        self._bound = self._engine.bind(self.stage, **self._fixed, **cache)
-
-    def _run(self, **inputs: Array) -> Sequence[Array]:
-        return self._bound(**inputs)
-
-    def _reserve(self, window: int) -> None:
-        self._reached = min(self._reached, self._config.steps) + window
-        if self._reached * self._beam > self._slots:
-            most = self._config.max_tokens * (2 if self._beam == 1 else self._beam)
-            self._slots = min(-(-self._reached // self._growth) * self._growth * self._beam, most)
-            self._cache = resized(self._cache, self._slots, axis=3)
-            self._bind()
-
-    def keep(self, rows: Array) -> None:
-        count = len(rows)
-        for place, row in enumerate(rows.tolist()):
-            if place != row:
-                self._cache[:, place] = self._cache[:, row]
-                for x in self._fixed.values():
-                    x[place] = x[row]
-        self._cache, self._fixed = self._cache[:, :count], {name: x[:count] for name, x in self._fixed.items()}
-        self._bind()
-
-
-class _Ranker(_GrowingDecoder):
-    """The `extend` stage on whole sequences, in one pass."""
-
-    stage = "extend"
-
-    def ranked(self, sequences: Array) -> Sequence[Array]:
-        xp = namespace(sequences)
-        window = max(2, int(xp.count_nonzero(xp.any(sequences[:, 1:] != PAD, axis=0))))
-        tokens = sequences[:, :window]
-        return self._in_order(tokens, xp.arange(window, device=tokens.device) + 0 * tokens)
 
 
 class StagedChain(Chain):
@@ -194,17 +80,17 @@ class StagedChain(Chain):
         if overhead and config.source == "symbols" and _too_noisy_to_guess(values, lengths):
             overhead = 0
 
+        def guess() -> Array:
+            return engine.run("guess", hidden=received[0], symbols=values)[0]
+
         def decoded(search: Search, own: Array = slice(None)) -> Array:
-            decoder = _GrowingDecoder(engine, config, {k: x[own] for k, x in fixed.items()}, lengths[own], search.beam)
-            if config.source != "symbols" or search.beam > 1 or not overhead:
-                return decode(decoder, config, values[own], search, overhead)
-            guess = engine.run("guess", hidden=received[0], symbols=values)[0]
-            return searches.greedy(decoder, first_guess(guess, lengths, config.max_tokens), overhead)
+            decoder = GrowingDecoder(engine, config, {k: x[own] for k, x in fixed.items()}, lengths[own], search.beam)
+            return decode(decoder, config, values[own], lengths[own], search, overhead, guess)
 
         if search.beam == 1 or not self._tries_greedy_first():
             return decoded(search)
         found = decoded(Search(), lengths > 0)  # on a copy of the memory
-        scores, words, *_ = _Ranker(engine, config, fixed, lengths, 1).ranked(found)
+        scores, words, *_ = Ranker(engine, config, fixed, lengths, 1).ranked(found)
         if (doubtful := ~searches.unbeatable(found, scores, words, search.length_penalty)).any():
             found[doubtful] = decoded(search, doubtful)
         weight = len(found) / (len(found) + _REMEMBERED_FRAMES)

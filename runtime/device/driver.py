@@ -10,9 +10,9 @@ from runtime import search as searches
 from runtime.architecture import SequenceConfig
 from runtime.arrays import Array, like, power_of_two, resized
 from runtime.chain import Chain
+from runtime.decoding import CachedDecoder, decode
 from runtime.device.stages import DeviceEngine
 from runtime.search import Search, State
-from runtime.staged import CachedDecoder, decode, first_guess
 
 _PASS_OVERHEAD = 2048  # tokens; a pass of small kernels takes about as long as this many rows
 
@@ -28,7 +28,7 @@ class _Decoder(CachedDecoder):
         self.fixed: dict[str, Tensor] = {}
         self._widest = max(sizes["window"] for sizes in engine.ranges if sizes["batch"] >= batch)
         self._state: Any = None
-        self._summary = torch.zeros(4, dtype=torch.int64, device=engine.gpu)
+        self._summary = torch.zeros(4 if beam == 1 else 1, dtype=torch.int64, device=engine.gpu)
 
     def _run(self, **inputs: Tensor) -> Sequence[Tensor]:
         sizes = self.sizes | {"window": inputs["tokens"].shape[1]}
@@ -91,9 +91,10 @@ class DeviceChain(Chain):
             if config.source != "prompt":
                 decoder.fixed.setdefault("lengths", counts.int()).copy_(counts)  # graphs keep its address
                 stages.run("receive", decoder.sizes, 0, **{config.source: resized(source, length)})
-            if config.source != "symbols" or search.beam > 1:
-                return [decode(decoder, config, source, search, _PASS_OVERHEAD)]
-            guess = first_guess(stages.run("guess", decoder.sizes)[0], counts, length)
-            return [searches.greedy(decoder, guess, _PASS_OVERHEAD)]
+
+            def guess() -> Tensor:
+                return stages.run("guess", decoder.sizes)[0]
+
+            return [decode(decoder, config, source, counts, search, _PASS_OVERHEAD, guess)]
 
         return like(self._engine.in_buckets(work, self._most(search.beam), values, lengths)[0], values)
