@@ -50,7 +50,6 @@ class _Bound:
         self._stage, self._binding = stage, stage.session.io_binding()
         self._buffers: dict[str, np.ndarray] = {}
         self._shapes: list[tuple[int, ...]] = []
-        self._results: list[np.ndarray] = []
         for name in stage.results:  # first, so that they lead the list of outputs
             self._binding.bind_output(name)
         for name, array in fixed.items():
@@ -64,17 +63,15 @@ class _Bound:
         if (shapes := [array.shape for array in inputs.values()]) == self._shapes:
             for name, buffer in self._buffers.items():
                 buffer[...] = inputs[name]
-            stage.session.run_with_iobinding(binding)
         else:
             self._shapes, self._buffers = shapes, {name: x.copy() for name, x in inputs.items() if name in stage.inputs}
             for name, buffer in self._buffers.items():
                 binding.bind_cpu_input(name, buffer)
             for name in stage.results:
                 binding.bind_output(name)  # forgets the last call's shape
-            stage.session.run_with_iobinding(binding)
-            values = binding.get_outputs_as_ortvaluevector()
-            self._results = [values[i].numpy() for i in range(len(stage.results))]
-        return [result.copy() for result in self._results]
+        stage.session.run_with_iobinding(binding)
+        values = binding.get_outputs_as_ortvaluevector()
+        return [values[i].numpy().copy() for i in range(len(stage.results))]  # the next call writes over them
 
 
 class OnnxEngine:
