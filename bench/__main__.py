@@ -147,7 +147,7 @@ def tune(bundle: BundleOption = None, data: DataOption = SAMPLES) -> None:
 
 @app.command()
 def plot(
-    runs: Annotated[list[Path], typer.Argument(help="JSON files of runs with a peer, one for each panel.")],
+    runs: Annotated[list[Path], typer.Argument(help="JSON files of runs with a peer, up to 64 MiB and a panel each.")],
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")],
 ) -> None:
     """Plot the speed-ups in files that --json wrote."""

@@ -9,19 +9,23 @@ from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 from bench.report import label
 from runtime.errors import InputError
+from runtime.files import read_text
+
+_MAX_RUN_BYTES = 64 << 20
 
 
 def _panel(path: Path) -> tuple[str, dict[str, dict[str, float]]]:
     """The title, and each case's ratios: the first engine over its strongest peer at that precision."""
+    text = read_text(path, _MAX_RUN_BYTES)
     try:
-        results = json.loads(path.read_bytes())
+        results = json.loads(text)
         ours = [case["systems"][0] for case in results["cases"]]
         alike = [name for name in ours[0]["speedup"] if name.endswith(ours[0]["precision"]) and "eager" not in name]
         peer = next(iter([*alike, *ours[0]["speedup"]]))
         hardware = results["machine"]["gpu" if ours[0]["device"] == "cuda" else "cpu"]
         ratios = {case["title"]: row["speedup"].get(peer, {}) for case, row in zip(results["cases"], ours, strict=True)}
         return f"{results['workload']['bundle']}: {label(ours[0])} over {peer}\n{hardware}", ratios
-    except (ValueError, LookupError, TypeError, StopIteration):
+    except (ValueError, LookupError, TypeError, StopIteration, RecursionError):
         raise InputError(f"{path} is not the --json output of a benchmark with a peer.") from None
 
 

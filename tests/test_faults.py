@@ -14,6 +14,7 @@ import pytest
 import torch
 from filelock import FileLock
 
+from bench.sweep.journal import JOURNAL
 from bench.workload import SAMPLES
 from reference.storage import bundle_source, new_source, save_bundle
 from runtime import InputError
@@ -52,9 +53,13 @@ def held(folder):
 
 
 def contents(folder):
-    """Every file but the locks, which stay."""
+    """Every file but the locks, which stay. Threads add to a journal in any order."""
+
+    def read(path):
+        return sorted(path.read_bytes().splitlines()) if path.name == JOURNAL else path.read_bytes()
+
     files = (path for path in folder.rglob("*") if path.is_file() and not path.name.endswith(".lock"))
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    return {path.relative_to(folder).as_posix(): read(path) for path in files}
 
 
 def save_until(event, sent, source, out):
@@ -176,6 +181,7 @@ def oversized(tmp_path_factory):
         ("export deepsc --checkpoint wide.pth --vocab vocab.json", "400,000,000 parameters"),
         ("export deepsc --data huge.txt", "256 MiB"),
         ("bench --data huge.pkl", "256 MiB"),
+        ("bench plot huge.json --out speed.png", "64 MiB"),
         ("bench sweep --out out --data huge.pkl", "256 MiB"),
         ("bench sweep --out out --snr 0:1e9:1", "1,000 points"),
         ("bench sweep --out out --snr 0:999:1 --beam 1:32:1", "10,000"),
