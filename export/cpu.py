@@ -4,7 +4,7 @@ The rules change a result only by rounding, and leave alone what they do not rec
 calls a stage: a window's slots follow one another, and the cache has room for all of them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,15 @@ Inputs = Mapping[str, ir.Value]
 
 def _ints(op: Any, *values: int) -> Any:
     return op.Constant(value_ints=list(values))
+
+
+def _one(op: Any) -> Any:
+    return op.Constant(value=ir.tensor(np.int32(1)))
+
+
+def _can_group(keys: Any) -> bool:
+    """Whether GroupQueryAttention takes heads of this width."""
+    return bool(keys.shape[3] % 8 == 0)
 
 
 def _by_head(op: Any, rows: Any) -> Any:
@@ -55,22 +64,42 @@ def _cached_attention(inputs: Inputs, causal: bool) -> RewriteRule:
     def replacement(op: Any, rows: Any, keys: Any, values: Any, mask: Any) -> Any:
         slots, heads = inputs["slots"], keys.shape[1]
         first, last = (op.Gather(slots, op.Constant(value_int=end), axis=1) for end in (0, -1))
-        count = op.Add(op.Sub(last, first), op.Constant(value=ir.tensor(np.int32(1))))
+        count = op.Add(op.Sub(last, first), _one(op))
         room = op.Cast(op.Shape(inputs["cache_0"], start=2, end=3), to=ir.DataType.INT32)
         cached = _by_sequence(op, inputs, rows), None, None, keys, values, last, room
         optional = *[None] * 3, None if causal else mask, *[None] * 5, count  # attention_bias and query_seqlens
         return op.GroupQueryAttention(*cached, *optional, num_heads=heads, kv_num_heads=heads, _outputs=3, **_OWN)
 
-    return RewriteRule(pattern, replacement, lambda _, keys, **others: keys.shape[3] % 8 == 0, remove_nodes=False)
+    return RewriteRule(pattern, replacement, lambda _, keys, **others: _can_group(keys), remove_nodes=False)
 
 
-def _attention_to_memory(inputs: Inputs) -> RewriteRule:
+def _branch(name: str, operator: str, operands: Sequence[Any], **attributes: Any) -> ir.Graph:
+    """A graph for `If`, of one of ONNX Runtime's own operators."""
+    result = ir.Value(name=name, type=ir.TensorType(ir.DataType.FLOAT))
+    node = ir.node(operator, operands, attributes, domain=_OWN["_domain"], outputs=[result])
+    return ir.Graph([], [result], nodes=[node], name=name)
+
+
+def _attention_to_memory(inputs: Inputs, stepped: bool) -> RewriteRule:
+    """One query takes half the time as a step that adds nothing to a cache. Such a cache needs two slots or more."""
+
     def pattern(op: Any, rows: Any, keys: Any, values: Any) -> Any:
         return _attention(op, _by_head(op, rows), keys, values, ANY_VALUE)
 
     def replacement(op: Any, rows: Any, keys: Any, values: Any) -> Any:
-        operands = _by_sequence(op, inputs, rows), keys, values, None, inputs["lengths"]
-        return op.MultiHeadAttention(*operands, num_heads=keys.shape[1], mask_filter_value=HIDDEN, **_OWN)
+        queries, lengths, heads = _by_sequence(op, inputs, rows), inputs["lengths"], keys.shape[1]
+        operands, settings = (queries, keys, values, None, lengths), {"num_heads": heads, "mask_filter_value": HIDDEN}
+        if not (stepped and _can_group(keys)):
+            return op.MultiHeadAttention(*operands, **settings, **_OWN)
+        batch, window = (op.Shape(inputs["tokens"], start=axis, end=axis + 1) for axis in (0, 1))
+        room = op.Shape(inputs["memory_0"], start=2, end=3)
+        nothing = op.ConstantOfShape(op.Concat(batch, _ints(op, 0, heads * keys.shape[3]), axis=0))
+        cached = nothing, nothing, keys, values, op.Sub(lengths, _one(op)), op.Cast(room, to=ir.DataType.INT32)
+        step = _branch(
+            f"{keys.name}.step", "GroupQueryAttention", (queries, *cached), num_heads=heads, kv_num_heads=heads
+        )
+        other = _branch(f"{keys.name}.window", "MultiHeadAttention", operands, **settings)
+        return op.If(op.Less(window, op.Min(room, _ints(op, 2))), then_branch=step, else_branch=other)
 
     return RewriteRule(pattern, replacement, lambda _, keys, **others: keys.is_graph_input(), remove_nodes=False)
 
@@ -134,7 +163,7 @@ def _rewritten(stage: str, graph: bytes) -> bytes:
     """`graph` after the rules. It holds none of the old weights, but reads them from where they lie in `graph`."""
     model = ir.from_proto(onnx.load_from_string(graph))
     inputs = {str(value.name): value for value in model.graph.inputs}
-    attention = [_cached_attention(inputs, causal=stage == "decode"), _attention_to_memory(inputs)]
+    attention = [_cached_attention(inputs, causal=stage == "decode"), _attention_to_memory(inputs, stage == "decode")]
     for rules in attention, _choices(), [_wide_products(exact=stage != "guess")]:
         RewriteRuleSet(rules).apply_to_model(model)
     optimizer.remove_unused_nodes(model)

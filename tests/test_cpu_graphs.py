@@ -26,11 +26,11 @@ def plain(shipped):
     return Link(bundle, StagedChain(engine, bundle.manifest.architecture))
 
 
-@pytest.mark.parametrize("stage", ["decode", "extend"])
-def test_every_rule_applies_to_the_shipped_model_and_no_weight_is_stored_twice(shipped, stage):
+@pytest.mark.parametrize(("stage", "to_memory"), [("decode", "If"), ("extend", "MultiHeadAttention")])
+def test_every_rule_applies_to_the_shipped_model_and_no_weight_is_stored_twice(shipped, stage, to_memory):
     graph = Bundle(shipped).graphs("fp32")[f"{stage}_cpu"]
     used = Counter(node.op_type for node in onnx.load_from_string(graph).graph.node)
-    assert [used[name] for name in ("GroupQueryAttention", "MultiHeadAttention", "GatherND", "Pad")] == [4, 4, 1, 1]
+    assert [used[name] for name in ("GroupQueryAttention", to_memory, "GatherND", "Pad")] == [4, 4, 1, 1]
     assert not used["Softmax"]
     assert len(graph) < 100_000
 
@@ -49,6 +49,25 @@ def test_beams_equal_those_of_the_plain_graphs(shipped, plain, start, count, snr
     texts = TEXTS[start : start + count]
     found, expected = (link.send(texts, AWGN(snr, seed=0), beam) for link in (open_link(shipped, "onnx-fp32"), plain))
     assert found == expected
+
+
+@pytest.mark.parametrize("lengths", [[1], [1, 1, 1], [2], [2, 1], [1, 30, 2, 9]])
+def test_a_step_attends_to_memories_of_any_length(shipped, lengths):
+    generator, graphs, batch = np.random.default_rng(0), Bundle(shipped).graphs("fp32"), len(lengths)
+    start = np.zeros((batch, 1), np.int32)
+    inputs = {"tokens": start + 1, "positions": start, "slots": start, "lengths": np.int32(lengths)}
+    inputs["visible"] = np.tile(np.arange(8) == 0, (batch, 1, 1))
+    inputs |= {f"memory_{i}": generator.standard_normal((batch, 8, max(lengths), 16), np.float32) for i in range(8)}
+
+    def last_values(own):
+        """The last layer's cache depends on the attention of all layers before it."""
+        cache = {f"cache_{i}": np.zeros((batch, 8, 8, 16), np.float32) for i in range(8)}
+        OnnxEngine(own, "fp32").bind("decode", **cache)(**inputs)
+        return cache["cache_7"][:, :, 0]
+
+    found = last_values(graphs)
+    assert found.any()
+    assert found == pytest.approx(last_values(portable(graphs)), abs=1e-4)
 
 
 def test_the_widest_beam_ranks_the_same_words(shipped):
