@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
+
+from runtime.engines.ort import onnxruntime
 
 # Processors without VNNI add pairs of 8-bit products in 16 bits, which full-range weights overflow.
 _WEIGHT_LIMIT = 63

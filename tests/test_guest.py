@@ -41,7 +41,8 @@ before, filters, threads = state(), list(warnings.filters), psutil.Process().num
 import runtime
 assert not {{"torch", "onnxruntime", "scipy", "typer"}} & set(sys.modules)
 assert (state(), warnings.filters, psutil.Process().num_threads()) == (before, filters, threads)
-import onnxruntime
+import runtime.engines.ort
+before = state()
 threads = psutil.Process().num_threads()
 link = runtime.Link.load({str(shipped)!r}, threads=1, device="cpu")
 link.send(["Yes."] * 100, runtime.AWGN(6))

@@ -4,12 +4,12 @@ from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
-import onnxruntime
 import torch
 from torch import Tensor
 
 from runtime.architecture import Precision
 from runtime.device.signature import Sizes
+from runtime.engines.ort import onnxruntime
 from runtime.errors import EngineUnavailableError
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import onnxruntime
 
 from runtime.architecture import Precision
 from runtime.arrays import Array, to_numpy
 from runtime.engines.base import CPU, PRUNED, UPDATED, WEIGHTS_FILE
+from runtime.engines.ort import onnxruntime
 
 _MOST_THREADS_IN_A_BATCH = 4
 _CPU_GRAPHS_NEED = (1, 32)  # an older one runs the plain graphs

@@ -1,5 +1,6 @@
 """Sentence similarity: the cosine between two sentences' mean last-layer vectors."""
 
+import os
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ def model_name(given: str) -> str:
 
 def _load(name: str) -> tuple[Any, Any]:
     """The tokenizer and the encoder. The library's long report on weights for other tasks is kept back."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read on import; a download would report on this machine
     from transformers import AutoModel, AutoTokenizer, logging
 
     verbosity = logging.get_verbosity()
