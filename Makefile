@@ -1,6 +1,12 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 RADIO := build/gnuradio
+
+# The version of the Python $(1), or nothing if it does not run.
+version_of = $(shell $(1) -c "import sys; print(*sys.version_info[:2], sep='.')" 2>/dev/null)
+NO_PYTHON := semlink needs Python $(VERSION), the newest that ONNX Runtime and TensorRT are built for. Install it \
+	(uv python install $(VERSION), pyenv install $(VERSION), or python.org), or name it: make PYTHON=/path/to/python
 
 .PHONY: demo test test-gpu test-gnuradio bench-pytest lint
 
@@ -30,14 +36,19 @@ lint: .venv/.dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+# A .venv that is missing, or that another Python made, is made anew.
+ifneq ($(call version_of,$(BIN)/python),$(VERSION))
+.PHONY: .venv/pyvenv.cfg
+.venv/pyvenv.cfg:
+	$(if $(filter $(VERSION),$(call version_of,$(PYTHON))),,$(error $(NO_PYTHON)))
+	$(PYTHON) -m venv --clear .venv
+endif
 
-.venv/.installed: pyproject.toml | $(BIN)/python
+.venv/.installed: pyproject.toml .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.dev-installed: pyproject.toml | $(BIN)/python
+.venv/.dev-installed: pyproject.toml .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ .venv/.installed
 
@@ -46,6 +57,6 @@ $(RADIO)/.installed: runtime/requirements.txt
 		"conda-forge. Install it and put it on the PATH. No other target needs it." >&2; exit 2; }
 	rm -rf $(RADIO)
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$(RADIO)" --override-channels --channel conda-forge \
-		"python>=3.11" gnuradio-core=3.10 gnuradio-grc pip
+		python=3.12 gnuradio-core=3.10 gnuradio-grc pip
 	$(RADIO)/bin/python -m pip install --quiet --requirement runtime/requirements.txt pytest
 	touch $@

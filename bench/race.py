@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
@@ -11,10 +11,9 @@ from runtime.errors import InputError
 _ROUNDS = 5
 
 Seconds = Annotated[float, typer.Option(help="How long to time each cell.")]
-Name = TypeVar("Name")
 
 
-def race(calls: Mapping[Name, Callable[[], object]], seconds: float) -> dict[Name, list[float]]:
+def race[Name](calls: Mapping[Name, Callable[[], object]], seconds: float) -> dict[Name, list[float]]:
     """The times of each call, after one to warm up. They take turns, so that a busy machine slows all alike."""
     if not 0 < seconds <= 3600:
         raise InputError("--seconds must be above 0 and at most 3600.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
@@ -12,7 +12,6 @@ from runtime.bundle import read_manifest
 from runtime.model import Model
 
 AnyEngine = Annotated[str, typer.Option(help="auto, fused, trt, onnx-cuda, onnx or torch.")]
-Loaded = TypeVar("Loaded", bound=Model[Any])
 
 
 def trained_bundle(model: str, out: Path, precisions: Sequence[Precision] = ("fp32",), **settings: Any) -> Path:
@@ -34,7 +33,9 @@ def best_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def open_model(kind: type[Loaded], bundle: Path, engine: str, precision: Precision | None = None) -> Loaded:
+def open_model[Loaded: Model[Any]](
+    kind: type[Loaded], bundle: Path, engine: str, precision: Precision | None = None
+) -> Loaded:
     """`kind.load`, with `torch` among the engines."""
     if engine != "torch":
         return kind.load(bundle, engine, precision=precision)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from runtime import console
 from runtime.bundle import default_path
+from runtime.files import exists
 
 SAMPLES = Path(__file__).parent / "samples.txt"
 
@@ -11,7 +12,7 @@ SAMPLES = Path(__file__).parent / "samples.txt"
 def default_bundle(given: Path | None) -> Path:
     """`given`, or else bundles/deepsc, where the shipped model is exported if nothing is there."""
     path = given or default_path("deepsc")
-    if given is None and not path.exists():
+    if given is None and not exists(path):
         from export.build import export_bundle
         from export.sources import shipped_source
 

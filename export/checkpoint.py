@@ -38,12 +38,24 @@ def _load(path: Path) -> object:
         try:
             return torch.load(file, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
+            if _is_before_zip(path):
+                raise InputError(
+                    "is in the format of PyTorch before 1.6, which PyTorch can no longer load without running the "
+                    "code in it. If you trust the file, convert it: "
+                    "torch.save(torch.load(OLD, map_location='cpu', weights_only=False), NEW)"
+                ) from None
             if named := re.search(r"GLOBAL (\S+)", str(error)):
                 raise InputError(
                     f"holds code or objects ({named[1]}) and was not loaded. "
                     "Save only the weights: torch.save(model.state_dict(), file)."
                 ) from None
             raise
+
+
+def _is_before_zip(path: Path) -> bool:
+    """Such a file starts with PyTorch's magic number, pickled."""
+    with path.open("rb") as file:
+        return torch.serialization.MAGIC_NUMBER.to_bytes(10, "little") in file.read(32)
 
 
 def _holds_deepsc(content: object) -> bool:

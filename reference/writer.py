@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from runtime.bundle import IDENTITY, MANIFEST, Manifest, digest, read_manifest
 from runtime.errors import BundleError
+from runtime.files import exists
 
 SHIPPED = "shipped model"  # its `source` in the provenance
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # see renameat2(2)
@@ -81,7 +82,7 @@ def _swap(new: Path, old: Path, spare: Path) -> None:
 
 def require_destination(path: Path) -> None:
     """Refuse a path that holds something other than a bundle."""
-    if path.is_file() or (path.exists() and any(path.iterdir()) and not _looks_like_bundle(path)):
+    if path.is_file() or (exists(path) and any(path.iterdir()) and not _looks_like_bundle(path)):
         raise BundleError(f"{path} exists and is not a bundle. Give --out a new or empty folder.")
 
 

@@ -1,11 +1,11 @@
 """NumPy arrays and PyTorch tensors behind one interface, without importing PyTorch."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, is_torch_array
 
-Array: TypeAlias = Any
+type Array = Any
 
 
 def namespace(array: Array) -> Any:

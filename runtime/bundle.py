@@ -4,7 +4,7 @@ import hashlib
 import json
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import numpy as np
 import safetensors.numpy
@@ -12,6 +12,7 @@ from pydantic import SerializeAsAny, StringConstraints, ValidationError, field_v
 
 from runtime.architecture import Architecture, Frozen, Precision, Shortcuts
 from runtime.errors import BundleError, explain
+from runtime.files import exists
 from runtime.models import MODELS, part
 from runtime.tokenizer import Tokenizer, load_tokenizer
 
@@ -22,7 +23,6 @@ TOKENIZER = "tokenizer.json"
 GOLDEN = "golden.safetensors"
 IDENTITY = "identity"  # in the provenance: a hash of the model's own weights, sizes and tokenizer
 
-Config = TypeVar("Config", bound=Architecture)
 TokenizerKind = Literal["bpe", "words"]
 # Relative, and with no way out of the folder.
 FileName = Annotated[str, StringConstraints(pattern=r"^([\w-]+/)*[\w-][\w.-]*$")]
@@ -67,7 +67,7 @@ def default_path(model: str) -> Path:
 def read_manifest(path: Path, model: str = "deepsc") -> Manifest:
     """The manifest of any model. `model` only words the advice where there is none."""
     file = path / MANIFEST
-    if not file.is_file():
+    if not exists(file):
         command = "export deepsc" if model == "deepsc" else f"reference train {model}"
         raise BundleError(f"There is no bundle at {path}. Write one with: python -m {command} --out {path}")
     try:
@@ -102,7 +102,7 @@ class Bundle:
             if graphs or not name.startswith("onnx/"):
                 self.file(name)
 
-    def config(self, kind: type[Config]) -> Config:
+    def config[Config: Architecture](self, kind: type[Config]) -> Config:
         """The architecture, which must be of this kind."""
         if not isinstance(config := self.manifest.architecture, kind):
             raise self._other_model(kind.name())
@@ -114,7 +114,7 @@ class Bundle:
     def file(self, name: str) -> Path:
         """The path of a file. It is hashed again only if it has changed since the last time."""
         path = self.path / name
-        if name not in self.manifest.files or not path.is_file():
+        if name not in self.manifest.files or not exists(path):
             raise self._damaged(name, "is missing")
         status = path.stat()
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns)

@@ -10,7 +10,7 @@ import secrets
 import threading
 from collections.abc import Callable
 from numbers import Real
-from typing import Literal, TypeAlias, TypeGuard
+from typing import Literal, TypeGuard
 
 from runtime.arrays import Array, namespace
 from runtime.errors import InputError, whole_number
@@ -19,7 +19,7 @@ from runtime.noise import complex_normal
 
 Equalizer = Literal["zf", "mmse"]
 Fading = Literal["frame", "symbol"]
-AnyChannel: TypeAlias = Callable[[Frames], Frames]
+type AnyChannel = Callable[[Frames], Frames]
 
 MIN_SNR_DB = -100.0
 MIN_GAIN_POWER = 1e-12  # keeps zero-forcing finite for a gain of exactly 0

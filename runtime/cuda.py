@@ -1,14 +1,12 @@
 """A GPU, and CUDA graphs of work on it."""
 
 from collections.abc import Callable, Hashable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import torch
 
 from runtime.arrays import Array
 from runtime.errors import EngineUnavailableError, InputError
-
-T = TypeVar("T")
 
 
 class Event(Protocol):
@@ -45,7 +43,7 @@ class Graphs:
         self._stream = torch.accelerator.current_stream(device.index)
         self._events = torch.Event(device), torch.Event(device)
 
-    def on_device(self, work: Callable[..., T], *arguments: object) -> T:
+    def on_device[T](self, work: Callable[..., T], *arguments: object) -> T:
         """Call `work` with this GPU current, after whatever an earlier call left on another stream."""
         if torch.accelerator.current_device_index() != self._device.index:
             with torch.cuda.device(self._device):

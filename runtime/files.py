@@ -10,6 +10,15 @@ from typing import IO
 from runtime.errors import InputError
 
 
+def exists(path: Path) -> bool:
+    """Whether there is anything at `path`. Unlike `Path.exists`, it raises where it is not allowed to look."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def require_size(name: object, size: int, most_bytes: int) -> None:
     if size > most_bytes:
         limit = f"{most_bytes / 2**30:g} GiB" if most_bytes >= 2**30 else f"{most_bytes / 2**20:g} MiB"

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import batched
 from os import PathLike
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, cast
 
 from runtime import golden
 from runtime.architecture import Architecture, Precision, SequenceConfig
@@ -17,15 +17,10 @@ from runtime.engines.base import Runner, StageEngine
 from runtime.engines.choice import EngineOptions, on_stages, open_engine
 from runtime.errors import BundleError, InputError
 
-Config = TypeVar("Config", bound=Architecture)
-Decoding = TypeVar("Decoding", bound=SequenceConfig)
-Part = TypeVar("Part")
-Result = TypeVar("Result")
-
 _PARTS_AT_ONCE = 256
 
 
-class Model(Generic[Config]):
+class Model[Config: Architecture]:
     """A trained model on one engine. Threads may share it, and a pickled one loads its bundle again.
 
     Attributes:
@@ -91,7 +86,7 @@ def _reopened(reopen: "partial[Model[Any]]", identity: str) -> Model[Any]:
     return model
 
 
-class StageModel(Model[Config]):
+class StageModel[Config: Architecture](Model[Config]):
     """A model whose stages each take a batch of rows and need no search."""
 
     def __init__(self, bundle: Bundle, engine: Runner, passed_over: Iterable[str] = ()) -> None:
@@ -107,10 +102,9 @@ class StageModel(Model[Config]):
         outputs = self._engine.run(stage, **{name: self._engine.asarray(x) for name, x in inputs.items()})
         return [like(output, next(iter(inputs.values()))) for output in outputs]
 
-    def _spread(self, work: Callable[[Runner, Part], Result], parts: Iterable[Part]) -> Iterator[Result]:
+    def _spread[Part, Result](self, work: Callable[[Runner, Part], Result], parts: Iterable[Part]) -> Iterator[Result]:
         """What `work(engine, part)` gives for each part in turn, with a core for each where there are several."""
-        parts = iter(parts)
-        while wave := list(islice(parts, _PARTS_AT_ONCE)):
+        for wave in batched(parts, _PARTS_AT_ONCE):
             if self._workers == 1 or len(wave) == 1:
                 yield from map(partial(work, self._engine), wave)
             else:
@@ -118,19 +112,17 @@ class StageModel(Model[Config]):
                 yield from pool.map(partial(work, cast(StageEngine, self._engine).worker), wave)
 
     @staticmethod
-    def _in_rows(
-        engine: Runner, stage: str, rows: int, batched: Mapping[str, Array], **fixed: Array
-    ) -> Sequence[Array]:
-        """A stage's outputs in the engine's library, for at least one row of `batched` and some `rows` at a time."""
-        batched = {name: engine.asarray(x) for name, x in batched.items()}
-        if (count := len(next(iter(batched.values())))) <= rows:
-            return engine.run(stage, **batched, **fixed)
-        parts = ({name: x[start : start + rows] for name, x in batched.items()} for start in range(0, count, rows))
+    def _in_rows(engine: Runner, stage: str, rows: int, by_row: Mapping[str, Array], **fixed: Array) -> Sequence[Array]:
+        """A stage's outputs in the engine's library, for at least one row of `by_row` and some `rows` at a time."""
+        by_row = {name: engine.asarray(x) for name, x in by_row.items()}
+        if (count := len(next(iter(by_row.values())))) <= rows:
+            return engine.run(stage, **by_row, **fixed)
+        parts = ({name: x[start : start + rows] for name, x in by_row.items()} for start in range(0, count, rows))
         pieces = [engine.run(stage, **part, **fixed) for part in parts]
         return [namespace(output[0]).concat(output) for output in zip(*pieces, strict=True)]
 
 
-class SequenceModel(Model[Decoding]):
+class SequenceModel[Config: SequenceConfig](Model[Config]):
     """A model that searches for a sequence of tokens."""
 
     def __init__(self, bundle: Bundle, chain: Chain, passed_over: Iterable[str] = ()) -> None:
@@ -146,7 +138,7 @@ class SequenceModel(Model[Decoding]):
             self._checked_routes.add(route)
 
 
-class TextModel(SequenceModel[Decoding]):
+class TextModel[Config: SequenceConfig](SequenceModel[Config]):
     """A model whose sequences are text."""
 
     def __init__(self, bundle: Bundle, chain: Chain, passed_over: Iterable[str] = ()) -> None:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
@@ -24,8 +24,6 @@ Threads = Annotated[int | None, typer.Option(help="CPU cores to use; by default 
 Beam = Annotated[int, typer.Option(help=f"Beam width, up to {MAX_BEAM}; 1 is greedy.")]
 LengthPenalty = Annotated[float, typer.Option(help="From 0 to 10. Above 0, beams favour longer texts.")]
 
-Loaded = TypeVar("Loaded", bound=Model[Any])
-
 
 def text_batches(texts: list[str] | None, file: Path | None) -> Iterable[Iterable[str]]:
     """All lines as one batch, or where they are being typed, each as a batch of its own."""
@@ -35,7 +33,7 @@ def text_batches(texts: list[str] | None, file: Path | None) -> Iterable[Iterabl
     return ([line] for line in lines) if not texts and not file and sys.stdin.isatty() else [lines]
 
 
-def announced(model: Loaded, *details: object) -> Loaded:
+def announced[Loaded: Model[Any]](model: Loaded, *details: object) -> Loaded:
     """Say which engine `model` runs on, and why no faster one."""
     console.note(", ".join(map(str, [f"Engine {model.engine} ({model.precision})", *details])) + ".")
     for reason in model.passed_over:

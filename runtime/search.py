@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from runtime.architecture import END, MAX_BEAM, PAD, START
 from runtime.arrays import Array, namespace, resized
@@ -63,11 +63,10 @@ class _Stepping(NamedTuple):
     live: Array
 
 
-State = TypeVar("State", Guessing, Beams, _Stepping)
 # A step keeps every shape, and reads no value unless its decoder shrinks, so it can be a CUDA graph. Its summary holds
 # the unfinished sequences and, for greedy search, the most tokens that one needs, tokens accepted and guesses failed.
 Summary = Sequence[Any]
-Step = Callable[["Decoder", State, Any], tuple[State, Summary]]
+type Step[State] = Callable[[Decoder, State, Any], tuple[State, Summary]]
 
 
 class Decoder(Protocol):
@@ -88,7 +87,9 @@ class Decoder(Protocol):
         """Forget every sequence but `rows`, each of which keeps its place or takes a forgotten one's."""
         return None
 
-    def advance(self, step: Step[State], state: State, setting: float) -> tuple[State, Summary]:
+    def advance[State: (Guessing, Beams)](
+        self, step: Step[State], state: State, setting: float
+    ) -> tuple[State, Summary]:
         """Take a step."""
         return step(self, state, setting)
 
@@ -146,7 +147,9 @@ def _worth_dropping(decoder: Decoder, unfinished: int, batch: int) -> bool:
     return not unfinished or (decoder.shrinks and unfinished <= _KEPT_SHARE * batch)
 
 
-def _without(decoder: Decoder, state: State, owners: Array, done: Array) -> tuple[State, Array]:
+def _without[State: (Guessing, Beams, _Stepping)](
+    decoder: Decoder, state: State, owners: Array, done: Array
+) -> tuple[State, Array]:
     """The last live sequences take the places of finished ones, so that few caches move."""
     xp = namespace(done)
     live = xp.nonzero(~done)[0]

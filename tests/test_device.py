@@ -71,7 +71,7 @@ def test_every_call_fits_the_real_bindings(odd, bindings):
 
 def test_a_plan_that_does_not_load_gets_a_remedy(odd, monkeypatch):
     runtime = SimpleNamespace(deserialize_cuda_engine=lambda plan: None)
-    library = SimpleNamespace(__version__="10.3", Runtime=lambda logger: runtime)
+    library = SimpleNamespace(__version__="11.4", Runtime=lambda logger: runtime)
     store = SimpleNamespace(library=library, ranges=[], logger=None, folder="plans", get=lambda graphs: graphs)
     with pytest.raises(EngineUnavailableError, match=r"another version or GPU\. Delete plans"):
         TensorRTBackend(store, {"decode": b""}, "fp32")

@@ -30,7 +30,6 @@ def contents(folder):
     [
         ("a.pth", lambda path: torch.save({"state_dict": TENSORS, "epoch": 80}, path)),
         ("a.pth", lambda path: torch.save({"model": {f"module.{k}": v for k, v in TENSORS.items()}}, path)),
-        ("a.pth", lambda path: torch.save(TENSORS, path, _use_new_zipfile_serialization=False)),
         ("a.SAFETENSORS", lambda path: safetensors.torch.save_file({k: v.half() for k, v in TENSORS.items()}, path)),
     ],
 )
@@ -51,19 +50,28 @@ def test_sizes_are_read_from_the_shapes(tmp_path_factory, words, head, hidden, e
     assert (config.channel_encoder_width, config.channel_decoder_width) == (3, 5)
 
 
+def test_a_checkpoint_from_before_zip_files_is_named_and_its_conversion_works(tmp_path):
+    old, new = tmp_path / "old.pth", tmp_path / "new.pth"
+    torch.save(TENSORS, old, _use_new_zipfile_serialization=False)
+    with pytest.raises(InputError, match=r"before 1\.6.*If you trust the file") as error:
+        import_deepsc(old, 4)
+    exec(str(error.value).partition("convert it: ")[2], {"torch": torch, "OLD": old, "NEW": new})
+    assert torch.equal(import_deepsc(new, 4).output.weight, TENSORS["dense.weight"])
+
+
 def test_a_folder_gives_its_last_checkpoint(tmp_path):
     for name in ("checkpoint_9.pth", "checkpoint_80.pth", "notes_99.txt"):
         (tmp_path / name).touch()
     assert find_checkpoint(tmp_path).name == "checkpoint_80.pth"
 
 
-@given(st.floats(0, 0.999), st.sampled_from(["zip", "legacy", "safetensors"]))
+@given(st.floats(0, 0.999), st.sampled_from(["zip", "safetensors"]))
 def test_a_truncated_checkpoint_is_named(tmp_path_factory, share, form):
     path = tmp_path_factory.getbasetemp() / ("cut.safetensors" if form == "safetensors" else "cut.pth")
     if form == "safetensors":
         safetensors.torch.save_file(TENSORS, path)
     else:
-        torch.save(TENSORS, path, _use_new_zipfile_serialization=form == "zip")
+        torch.save(TENSORS, path)
     path.write_bytes(path.read_bytes()[: int(share**6 * path.stat().st_size)])
     with pytest.raises(InputError, match="truncated"):
         import_deepsc(path, 4)

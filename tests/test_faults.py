@@ -20,7 +20,7 @@ from reference.storage import bundle_source, new_source, save_bundle
 from runtime import InputError
 from runtime.bundle import IDENTITY, Bundle
 from runtime.corpus import limited
-from tests.conftest import ROOT
+from tests.conftest import ROOT, command
 from tests.forks import Command, signal_at
 from tests.public_format import random_checkpoint
 
@@ -204,3 +204,16 @@ def test_short_lines_are_limited_by_their_number(monkeypatch):
     assert len(list(limited("abc", "a.txt", 100))) == 3
     with pytest.raises(InputError, match="limit of 3 lines"):
         list(limited("abcd", "a.txt", 100))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs permissions")
+def test_an_unreadable_bundle_is_not_reported_as_absent(tmp_path):
+    (tmp_path / "locked").mkdir(mode=0)
+    program = f"""
+import os, runtime
+Link = runtime.Link
+if os.geteuid() == 0:  # root may read anything
+    os.seteuid(65534)
+Link.load({str(tmp_path / "locked" / "bundle")!r})
+"""
+    assert command("-c", program).stderr.splitlines()[-1].startswith("PermissionError")

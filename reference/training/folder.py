@@ -11,7 +11,7 @@ import safetensors.torch
 from torch import Tensor
 
 from runtime.errors import InputError
-from runtime.files import replace_file
+from runtime.files import exists, replace_file
 
 Checkpoint = tuple[dict[str, Tensor], dict[str, Any]]
 
@@ -66,7 +66,7 @@ class Folder:
         replace_file(self._file(phase), safetensors.torch.save(apart, {"facts": json.dumps(facts)}))
 
     def load(self, phase: str) -> Checkpoint | None:
-        if not (path := self._file(phase)).exists():
+        if not exists(path := self._file(phase)):
             return None
         try:
             with safetensors.safe_open(path, "pt") as file:

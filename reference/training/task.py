@@ -1,11 +1,9 @@
 """What the trainer asks of a phase of training."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
-
-Rows = TypeVar("Rows", Tensor, np.ndarray)
 
 
 class Step(NamedTuple):
@@ -16,7 +14,7 @@ class Step(NamedTuple):
     rank: int = 0
     processes: int = 1
 
-    def share(self, rows: Rows) -> Rows:
+    def share[Rows: (Tensor, np.ndarray)](self, rows: Rows) -> Rows:
         """This process's part of a batch. It is never empty, since every process must have a gradient."""
         return rows[self.rank % len(rows) :: self.processes]
 

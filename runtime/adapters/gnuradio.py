@@ -7,7 +7,7 @@ frame's place in the text and the text's count of frames. It survives a tagged s
 from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,6 @@ MAX_PARTS = 1 << 20
 IN, OUT, FRAME = map(pmt.intern, ("in", "out", "semlink_frame"))
 
 Pmt = Any
-T = TypeVar("T")
 
 
 class _PduBlock(gr.basic_block):
@@ -59,7 +58,7 @@ class _PduBlock(gr.basic_block):
         """The PDUs that go out for those that came in."""
         raise NotImplementedError
 
-    def _parsed(self, parse: Callable[[Pmt], T], messages: list[Pmt]) -> Iterator[T]:
+    def _parsed[T](self, parse: Callable[[Pmt], T], messages: list[Pmt]) -> Iterator[T]:
         for message in messages:
             try:
                 yield parse(message)

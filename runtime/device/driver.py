@@ -12,7 +12,7 @@ from runtime.arrays import Array, like, power_of_two, resized
 from runtime.chain import Chain
 from runtime.decoding import CachedDecoder, decode
 from runtime.device.stages import DeviceEngine
-from runtime.search import Search, State
+from runtime.search import Beams, Guessing, Search
 
 _PASS_OVERHEAD = 2048  # tokens; a pass of small kernels takes about as long as this many rows
 
@@ -34,7 +34,9 @@ class _Decoder(CachedDecoder):
         sizes = self.sizes | {"window": inputs["tokens"].shape[1]}
         return self._engine.stages.run(self.stage, sizes, self._turn, **self.fixed, **inputs)
 
-    def advance(self, step: searches.Step[State], state: State, setting: float) -> tuple[State, searches.Summary]:
+    def advance[State: (Guessing, Beams)](
+        self, step: searches.Step[State], state: State, setting: float
+    ) -> tuple[State, searches.Summary]:
         if self._beam == 1:  # few distinct windows make few graphs
             setting = min(power_of_two(int(setting)), self._widest, self._slots - 1)
         if self._state is None:

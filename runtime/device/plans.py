@@ -1,4 +1,4 @@
-"""Building TensorRT plans with TensorRT 10, 11 or TensorRT-RTX, and keeping them in a cache."""
+"""Building TensorRT plans with TensorRT or TensorRT-RTX, and keeping them in a cache."""
 
 import hashlib
 import os
@@ -34,12 +34,9 @@ def load_library(has_gpu: bool) -> Any:
             'TensorRT needs a GPU even to build. TensorRT-RTX does not: pip install ".[trt-rtx]"'
         )
     try:
-        library = import_module(installed[0] if has_gpu else RTX)
+        return import_module(installed[0] if has_gpu else RTX)
     except (ImportError, OSError) as error:
         raise EngineUnavailableError(f"TensorRT does not load ({error}). Install it again: {_INSTALL}.") from None
-    if library.__name__ != RTX and int(library.__version__.split(".")[0]) < 10:
-        raise EngineUnavailableError(f"TensorRT {library.__version__} is too old. Upgrade it to 10 or later.")
-    return library
 
 
 def require_supported(library: Any, gpu: str, capability: tuple[int, int]) -> None:
@@ -79,7 +76,7 @@ class Plans:
     def _build(self, stage: str, graph: bytes) -> bytes:
         trt = self.library
         builder = trt.Builder(self.logger)
-        # Strong typing takes the precision from the graph, which is the only way in TensorRT 11.
+        # Strong typing takes the precision from the graph.
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, self.logger)
         if not parser.parse(graph):

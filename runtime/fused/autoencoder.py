@@ -124,7 +124,8 @@ class Launcher:
         """Any channel as a gain and a mixture."""
         if channel not in self._laws:
             offsets = np.zeros_like(channel.sent[:, None])
-            weights, deviations, turn = np.ones((len(offsets), 1)), offsets + channel.deviation, 0.0
+            weights: np.ndarray = np.ones((len(offsets), 1))
+            deviations, turn = offsets + channel.deviation, 0.0
             if isinstance(channel, RandomMixture):
                 weights, offsets, deviations = channel.weights, channel.offsets, channel.deviations
                 turn = math.radians(channel.turn_deg)
@@ -145,7 +146,15 @@ class Launcher:
         numbers = count, seed, first, source.value, parts, int("scores" in arrays)
         with torch.cuda.device(self._gpu.index if self.device == "cuda" else -1):
             kernel.link[(-(-count // shape.block),)](
-                *ports.values(), *law, *tables, *self._fixed, *numbers, shape, num_warps=4, num_stages=1
+                *ports.values(),
+                *law,
+                *tables,
+                *self._fixed,
+                *numbers,
+                shape,
+                num_warps=4,
+                num_stages=1,
+                enable_fp_fusion=True,
             )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
-from runtime.cuda import Event, T
+from runtime.cuda import Event
 
 
 class InterpretedGraphs:
@@ -13,7 +13,7 @@ class InterpretedGraphs:
     def __init__(self) -> None:
         self._queue: list[Callable[[], None]] = []
 
-    def on_device(self, work: Callable[..., T], *arguments: object) -> T:
+    def on_device[T](self, work: Callable[..., T], *arguments: object) -> T:
         self.clear()
         return work(*arguments)
 

@@ -41,7 +41,9 @@ class Passes:
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], launch: Launch, *arguments: object) -> None:
         """Launch with as many of the stages as the GPU has shared memory for."""
-        options = {"num_warps": launch.warps} | ({"launch_pdl": True} if self.shape.overlap else {})
+        options = {"num_warps": launch.warps, "enable_fp_fusion": True}  # Triton 3.10 turns fusion off by default
+        if self.shape.overlap:
+            options["launch_pdl"] = True
         stages = (launch.stages,) if "STAGES" in kernel.arg_names else ()
         try:
             kernel[grid](self.space.buffers, *arguments, *stages, self.shape, num_stages=launch.stages, **options)

@@ -9,7 +9,7 @@ import numpy as np
 from runtime.arrayfiles import UNNAMED, ArrayFile
 from runtime.arrays import to_numpy
 from runtime.errors import InputError
-from runtime.files import replace_files
+from runtime.files import exists, replace_files
 from runtime.frames import Frames, require_frames
 from runtime.link import Link
 from runtime.recordings import matrices, sigmf
@@ -61,9 +61,9 @@ def read_recording(path: str | PathLike[str], link: Link, *, layout: str | PathL
     """
     path = Path(path)
     layout_file, samples_file = _files(path)
-    if not samples_file.exists():
+    if not exists(samples_file):
         raise InputError(_not_found(path, layout_file, samples_file))
-    if not _matrix_suffix(path) and not layout_file.exists():
+    if not _matrix_suffix(path) and not exists(layout_file):
         raise InputError(f"{samples_file} cannot be read: {layout_file.name} is not beside it.")
     description = None if _matrix_suffix(path) else sigmf.Description(layout_file)
     source = path if layout is None else Path(layout)
@@ -89,7 +89,7 @@ def check_destination(
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name the recording, such as {path / 'air'}.")
     files = _files(path)
-    if (taken := [file for file in files if file.exists()]) and not _is_ours(path):
+    if (taken := [file for file in files if exists(file)]) and not _is_ours(path):
         raise InputError(f"{taken[0]} exists and is not just a recording of semlink's. Choose another name.")
     return files
 
@@ -106,7 +106,7 @@ def _files(path: Path) -> tuple[Path, Path]:
 
 
 def _not_found(path: Path, layout_file: Path, samples_file: Path) -> str:
-    if layout_file.exists():
+    if exists(layout_file):
         return f"{samples_file} is missing. It belongs beside {layout_file.name}."
     if not path.is_file():
         return f"There is no recording at {path}."
@@ -119,8 +119,8 @@ def _read_layout(path: Path) -> Layout:
     layout_file, samples_file = _files(path)
     if layout_file == samples_file:
         return matrices.read_layout(path)
-    if not layout_file.exists():
-        if samples_file.exists():
+    if not exists(layout_file):
+        if exists(samples_file):
             raise no_layout(samples_file, f"{layout_file.name} is not beside it")
         raise InputError(_not_found(path, layout_file, samples_file))
     return sigmf.Description(layout_file).layout()

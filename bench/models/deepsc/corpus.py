@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,10 +35,9 @@ class Corpus(NamedTuple):
     words: dict[str, int] | None
 
 
-def _chunks(path: Path, most: int | None) -> Iterator[list[str]]:
+def _chunks(path: Path, most: int | None) -> Iterator[tuple[str, ...]]:
     lines = limited(islice(filter(None, read_lines(path)), most), path, MAX_CORPUS_BYTES)
-    while chunk := list(islice(lines, _CHUNK_TEXTS)):
-        yield chunk
+    return batched(lines, _CHUNK_TEXTS)
 
 
 def require_text(path: Path) -> None:
@@ -60,7 +59,7 @@ class _Reader:
         self._tokens: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
 
-    def add_texts(self, texts: list[str]) -> None:
+    def add_texts(self, texts: Sequence[str]) -> None:
         if isinstance(self._tokenizer, WordTokenizer) and (unknown := self._tokenizer.unknown_words(texts)):
             assert self.words is not None
             self.words |= {word: self._next_id + i for i, word in enumerate(unknown)}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,6 @@ from runtime.tokenizer import WordTokenizer
 
 EXAMPLES = 5
 
-T = TypeVar("T")
 # What is sent, and a function from a channel to the tokens that are received through it.
 Route = tuple[Frames, Callable[[AnyChannel], np.ndarray]]
 
@@ -41,7 +40,7 @@ class _Shared:
         self._made: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:
             if key not in self._made:
                 self._made[key] = make()

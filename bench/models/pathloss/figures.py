@@ -17,7 +17,7 @@ PUBLISHED = (
 _EDGES_DB = range(80, 180, CLASS_DB)
 
 
-def _ratio(part: float, whole: float) -> float:
+def _ratio(part: float | np.number, whole: float | np.number) -> float:
     return float(part / whole) if whole else math.nan
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +15,6 @@ GUMBEL_TEMPERATURE = 0.01
 MIN_DEVIATION = 1e-7
 # Below this, exp gives denormal numbers, which are slow and change nothing.
 _NEGLIGIBLE = -50.0
-
-M = TypeVar("M", bound=nn.Module)
 
 
 class Dense(nn.Module):
@@ -33,7 +31,7 @@ class Dense(nn.Module):
         return torch.addmm(self.bias, x, self.weight)
 
 
-def stacked(module: M, copies: int) -> M:
+def stacked[M: nn.Module](module: M, copies: int) -> M:
     """Independent copies of a module that train in one pass. Inputs and outputs gain a first axis."""
     stack = copy.deepcopy(module)
     for parameter in stack.parameters():

@@ -124,8 +124,8 @@ class Training:
         if settings.polish and self._refits:
             self._fit_channel(self._points(), 2 * refit_steps)
         if settings.polish and settings.freeze != "decoder":
-            rate = min(settings.learning_rate, 1e-2)
-            run.fit("decoder", self._link(stages[-1][0], False), falling(long_steps, rate, rate / 100))
+            highest = min(settings.learning_rate, 1e-2)
+            run.fit("decoder", self._link(stages[-1][0], False), falling(long_steps, highest, highest / 100))
         return network.settle(self._points())
 
 

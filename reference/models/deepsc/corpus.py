@@ -30,7 +30,7 @@ from runtime.corpus import (
     read_vocabulary,
 )
 from runtime.errors import InputError, LossyTextWarning
-from runtime.files import parsing
+from runtime.files import exists, parsing
 from runtime.tokenizer import load_tokenizer, pieces
 
 MAX_TRAINING_BYTES = 512 << 20
@@ -138,7 +138,7 @@ def _by_public_rules(sentences: list[str], most: int, left_out: Counter[str]) ->
 
 
 def _pickled(path: Path, known: Vocabulary | None) -> tuple[np.ndarray, np.ndarray, Vocabulary]:
-    if not (beside := path.with_name("vocab.json")).exists():
+    if not exists(beside := path.with_name("vocab.json")):
         raise InputError(f"{path} needs the vocab.json of the same preprocessing run beside it.")
     vocabulary = Vocabulary.of_words(read_vocabulary(beside))
     if known not in (None, vocabulary):

@@ -65,7 +65,7 @@ class _Parser:
         numbers = {field: table[field] for field in self.numeric}
         if not commas and "." not in self.marks:
             fractional = np.any([x != x.round() for x in numbers.values()], axis=0)
-            self.marks |= {".": rows[fractional.argmax()]} if fractional.any() else {}
+            self.marks |= {".": rows[int(fractional.argmax())]} if fractional.any() else {}
         return _Block(rows, table[USER], numbers)
 
     def _careful(self, lines: list[str], rest: Iterator[str]) -> _Block:
@@ -120,7 +120,7 @@ class _Collector:
         owners = self._owners(block)
         self.owners.frombytes(owners.tobytes())
         if (empty := np.all([np.isnan(block.numbers[field]) for field in FIELDS], axis=0)).any():
-            row, user = block.rows[empty.argmax()], block.users[empty.argmax()]
+            row, user = block.rows[int(empty.argmax())], block.users[empty.argmax()]
             raise InputError(f"Row {row} has no ray for user {user[:40]}. Leave out such rows.")
         for field, numbers in block.numbers.items():
             column = self.columns[field]
