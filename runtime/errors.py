@@ -36,7 +36,7 @@ class LossyTextWarning(UserWarning):
 
 
 class RecordingWarning(UserWarning):
-    """Part of a recording is missing or was clipped."""
+    """A recording was not taken or written just as it is: frames are lost, clipped or doubtful, or it was rescaled."""
 
 
 def whole_number(name: str, value: object, bits: int) -> int:

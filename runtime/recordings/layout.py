@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from runtime.architecture import DeepSCConfig
 from runtime.arrayfiles import MAX_ARRAY_BYTES
@@ -15,12 +16,21 @@ MAX_FRAMES = 500_000
 
 
 class Layout(NamedTuple):
-    """The identity of the model, and for each frame its first sample in a stream, its length and its text."""
+    """The identity of the model, and for each frame its first sample in a stream, its length and its text.
+
+    `unlisted` holds the texts of which the metadata has lost a frame.
+    """
 
     model: str
     starts: np.ndarray
     lengths: np.ndarray
     text_index: np.ndarray
+    unlisted: tuple[int, ...] = ()
+
+    @property
+    def end(self) -> int:
+        """The number of the first sample behind all frames."""
+        return int(np.max(self.starts + self.lengths))
 
 
 def back_to_back(model: str, lengths: np.ndarray, text_index: np.ndarray | None) -> Layout:
@@ -57,10 +67,16 @@ def require_fit(path: Path, layout: Layout, identity: str, config: DeepSCConfig)
     if not lengths.any():
         raise InputError(f"{path} holds no symbols.")
     require_count(path, len(lengths), int(lengths.max()))
+    starts, ends = layout.starts[lengths > 0], (layout.starts + lengths)[lengths > 0]
+    if (overlaps := starts[1:] < ends[:-1]).any():
+        first = overlaps.argmax()
+        raise InputError(
+            f"{path}: a frame starts at sample {starts[first + 1]:,}, before the last one ends at {ends[first]:,}."
+        )
 
 
 def cut(path: Path, samples: np.ndarray, layout: Layout) -> Frames:
-    """The whole frames in `samples`: a stream, or a row for each frame. A warning names the rest."""
+    """The whole frames in `samples`: a stream, or a row for each frame. Warnings name the rest."""
     width = int(layout.lengths.max())
     if samples.ndim == 1:
         whole = (layout.starts + layout.lengths <= len(samples)) & (layout.starts >= 0)
@@ -80,17 +96,34 @@ def cut(path: Path, samples: np.ndarray, layout: Layout) -> Frames:
         frames = frames.with_symbols(frames.finite_symbols())
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    silent = (lengths > 0) & ~frames.symbols.any(axis=1)
+    if np.array_equal(silent, lengths > 0):
+        raise InputError(f"{path} holds no signal: every sample of its frames is 0.")
     if not whole.all():
-        warnings.warn(f"{path} is cut short: {_missing(layout.text_index, whole)}", RecordingWarning, stacklevel=3)
-    return frames
+        losses = _losses(layout, layout.text_index[~whole], frames.text_index)
+        warn(f"{path} is cut short: it holds {whole.sum():,} of {len(whole):,} frames whole.{losses}")
+    kept = frames.text_index[(lengths > 0) & ~silent]
+    if layout.unlisted:
+        warn(f"{path} has frames with no annotation, which were left out.{_losses(layout, layout.unlisted, kept)}")
+    if silent.any():
+        losses = _losses(layout, frames.text_index[silent], kept)
+        warn(f"{path} holds only zeros in {silent.sum():,} of {len(frames):,} frames, which were left out.{losses}")
+    return Frames(frames.symbols, np.where(silent, 0, lengths), frames.text_index)
 
 
-def _missing(text_index: np.ndarray, whole: np.ndarray) -> str:
-    texts, numbers = np.unique(text_index, return_inverse=True)
-    kept, lost = numbers[whole] + 1, numbers[~whole] + 1
-    kinds = ("Incomplete", np.intersect1d(lost, kept)), ("Missing", np.setdiff1d(lost, kept))
-    told = [f" {kind}: {_ranges(found)} of {len(texts):,}." for kind, found in kinds if len(found)]
-    return f"it holds {whole.sum():,} of {len(whole):,} frames whole." + "".join(told)
+def warn(message: str) -> None:
+    warnings.warn(message, RecordingWarning, skip_file_prefixes=(str(Path(__file__).parent),))
+
+
+def _losses(layout: Layout, lost: ArrayLike, kept: ArrayLike) -> str:
+    """Names the texts that have `lost` frames, counted from 1. One that has also `kept` some is incomplete."""
+    texts = np.unique(layout.text_index)
+    kinds = {"Incomplete": np.intersect1d(lost, kept), "Missing": np.setdiff1d(lost, kept)}
+    return "".join(
+        f" {kind}: {_ranges(np.searchsorted(texts, found) + 1)} of {len(texts):,}."
+        for kind, found in kinds.items()
+        if len(found)
+    )
 
 
 def _ranges(numbers: np.ndarray) -> str:

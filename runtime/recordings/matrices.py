@@ -2,6 +2,7 @@
 
 import io
 import math
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -10,20 +11,24 @@ from runtime.arrayfiles import MAX_ARRAY_BYTES, ArrayFile, mat_file, npy_file, n
 from runtime.errors import InputError
 from runtime.files import parsing, require_size
 from runtime.recordings.layout import Layout, back_to_back, no_layout
+from runtime.recordings.seal import BLANK
 
 SUFFIXES = (".npy", ".npz", ".mat")
 NAMES = ("symbols", "lengths", "text_index", "model")
 
 
 def encode(suffix: str, symbols: np.ndarray, layout: Layout) -> bytes:
-    """The content of a file. A `.npy` file takes the symbols alone."""
+    """The content of a file. A `.npy` file takes the symbols alone, and the others have room for a seal."""
     if suffix == ".npy":
         return npy_file(np.ascontiguousarray(symbols))
     columns = layout.lengths.astype(np.int32), layout.text_index.astype(np.int32)
     arrays = dict(zip(NAMES, (symbols, *columns, np.array(layout.model)), strict=True))
     if suffix == ".mat":
-        return mat_file(**arrays)
+        title = f"MATLAB 5.0 MAT-file, {BLANK}".encode()
+        return title + mat_file(**arrays)[len(title) :]
     np.savez(file := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.comment = BLANK.encode()
     return file.getvalue()
 
 
@@ -54,12 +59,14 @@ def read_samples(path: Path, layout: Layout) -> np.ndarray:
     shape, samples = _whole_rows(path) if path.suffix.lower() == ".npy" else _symbols(path)
     if samples.dtype.kind != "c":
         raise InputError(f"{path}: symbols must be complex, not {samples.dtype}.")
-    frames, width, total = len(layout.lengths), layout.lengths.max(), (layout.starts + layout.lengths).max()
+    frames, width, total = len(layout.lengths), layout.lengths.max(), layout.end
     # With rows missing, only the very width tells them from columns, and one row from a stream.
     rows, columns = shape if len(shape) == 2 else (0, 0)
-    if (rows == frames and columns >= width) or (rows < frames and columns == width):
+    if rows <= frames and columns == width:
         return samples
-    if len(shape) in (1, 2) and math.prod(shape) == max(shape) and (max(shape) <= total or frames == 1):
+    if rows == frames and columns > width and not samples[:, width:].any():
+        return samples
+    if len(shape) in (1, 2) and math.prod(shape) == max(shape) and max(shape) <= total:
         return samples.reshape(-1)
     raise InputError(
         f"{path}: symbols must have shape [{frames}, {width}] with a row for each frame, "

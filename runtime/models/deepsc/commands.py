@@ -27,6 +27,7 @@ from runtime.options import (
 from runtime.quantizer import Quantizer
 from runtime.recordings.layout import require_count
 from runtime.recordings.sigmf import Datatype
+from runtime.recordings.writing import check_destination
 from runtime.search import Search
 
 MAX_RECORDED_CHARACTERS = 64_000_000
@@ -79,7 +80,7 @@ def transmit(
 ) -> None:
     """Write DeepSC's symbols for texts to a recording. Prints its files."""
     batches, stages = text_batches(text, file), Cascade(None if bits is None else Quantizer(bits))
-    recordings.check_destination(out, datatype, sample_rate, frequency)
+    check_destination(out, datatype, sample_rate, frequency)
     texts, characters = [], 0
     for line in chain.from_iterable(batches):
         texts.append(line)
@@ -102,10 +103,13 @@ def transmit(
 
 @app.command()
 def receive(
-    recording: Annotated[Path, typer.Argument(help="A SigMF pair, or a .npy, .npz or .mat file.")],
+    recording: Annotated[Path, typer.Argument(help="A SigMF pair, a .npy, .npz or .mat file, or raw complex64.")],
     layout: Annotated[
         Path | None, typer.Option(help="The transmitted recording, where RECORDING holds samples alone.")
     ] = None,
+    keep_scale: Annotated[
+        bool, typer.Option("--keep-scale", help="Leave the samples' scale alone. By default a gain is removed.")
+    ] = False,
     beam: Beam = 1,
     length_penalty: LengthPenalty = 0.0,
     bundle: BundlePath = default_path("deepsc"),
@@ -116,7 +120,7 @@ def receive(
     """Decode a recording with DeepSC. Prints one line for each text."""
     search = Search(beam, length_penalty)
     link = Link.load(bundle, engine, precision=precision, threads=threads)
-    frames = recordings.read_recording(recording, link, layout=layout)
+    frames = recordings.read_recording(recording, link, layout=layout, keep_scale=keep_scale)
     announced(link, "frame lengths known")
     for received in link.receive(frames, search.beam, search.length_penalty):
         print(console.printable(received))
