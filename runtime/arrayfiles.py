@@ -90,22 +90,28 @@ def mat_file(**variables: np.ndarray | float) -> bytes:
     return file.getvalue()
 
 
-def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """The shape, Fortran order and type of the array in a `.npy` file, which is left at its first value."""
+def _any_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     npy = np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, fortran, dtype = read_header(file)
+    return read_header(file)
+
+
+def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, Fortran order and type of the array in a `.npy` file, which is left at its first value."""
+    shape, fortran, dtype = _any_header(file)
     if dtype.hasobject:
         raise InputError("holds pickled Python objects, which could run code. Save plain arrays of numbers.")
     return shape, fortran, dtype
 
 
 def _list_npy(file: IO[bytes]) -> Listing:
-    shape, _, dtype = npy_header(file)
+    shape, _, dtype = _any_header(file)
     return {UNNAMED: math.prod(shape) * dtype.itemsize}
 
 
 def _read_npy(file: IO[bytes], name: str) -> np.ndarray:
+    npy_header(file)  # objects are refused only now, so that a dictionary of notes may lie beside the arrays
+    file.seek(0)
     return np.lib.format.read_array(file, allow_pickle=False)
 
 

@@ -69,6 +69,11 @@ def test_objects_are_not_unpickled(saved, suffix):
         read_arrays(saved(suffix, np.array([{"a": 1}])))
 
 
+def test_objects_beside_the_wanted_array_do_no_harm(tmp_path):
+    np.savez(tmp_path / "a.npz", notes={"gain": 3}, rx=[1, 2])
+    assert ArrayFile(tmp_path / "a.npz")["rx"].tolist() == [1, 2]
+
+
 def test_matlab_gives_numbers_and_text_only(tmp_path):
     scipy.io.savemat(tmp_path / "a.mat", {"x": [1, 2], "name": "é", "options": {"a": 1}})
     assert {name: x.tolist() for name, x in read_arrays(tmp_path / "a.mat").items()} == {"x": [[1, 2]], "name": ["é"]}
