@@ -127,6 +127,47 @@ def test_delays_far_from_those_of_training_are_refused(model, wrong_s):
         model.predict(Rays.from_arrays(**ARRAYS | {"delay_s": delay_s}))
 
 
+@pytest.mark.filterwarnings("error")
+def test_users_like_those_of_training_are_not_outside(model):
+    model.predict(USERS)
+    assert not model.outside(USERS).any()
+
+
+@pytest.mark.parametrize(
+    ("field", "change", "words"),
+    [("delay_s", lambda x: 25 * x, "delays far outside"), ("zod_deg", lambda x: x - 45, "every zod well under")],
+)
+def test_rays_far_outside_training_are_flagged(model, field, change, words):
+    changed = ARRAYS[field].copy()
+    changed[5] = change(changed[5])
+    rays = Rays.from_arrays(**ARRAYS | {field: changed})
+    with pytest.warns(UserWarning, match="1 of 900 users .number 5,") as caught:
+        loss_db = model.predict(rays)
+    assert any(words in str(warning.message) for warning in caught)
+    assert np.flatnonzero(model.outside(rays)).tolist() == [5]
+    assert model.risk(rays).flagged[5]
+    with pytest.raises(InputError, match="loss_db has shape"):
+        model.risk(rays, loss_db[:1])
+
+
+def test_a_loss_far_outside_training_is_flagged_by_a_released_bundle_too(monkeypatch, split):
+    model, users = on_torch(ROOT / "tests/released/pathloss"), split.training.rays[:4]
+    assert model.identity == "b25baf9de0524592bd964acd269a1ae6903293bbdb6751e70931cc334a7b6fa5"
+    monkeypatch.setattr(model, "_predict", lambda engine, rays: np.float32([120, 260, 20, np.nan]))
+    with pytest.warns(UserWarning, match=r"3 of 4 users \(number 1, 2, 3, from 0\) have a predicted loss far outside"):
+        model.predict(users)
+    assert model.outside(users).tolist() == [False, True, True, True]
+    assert model.risk(users).flagged[1:].all()
+
+
+def test_the_command_notes_a_user_far_outside_even_without_the_flag(bundle):
+    table = "user_id,delay_ns,aod_deg,aoa_deg,zod_deg,zoa_deg\na,412.6,35,215,103,77\nb,30000,35,100,103,70"
+    result = command("-m", "runtime", "predict", "--bundle", bundle, "--no-risk", stdin=table)
+    assert (result.returncode, len(result.stdout.split())) == (0, 2)
+    assert "2 users, 2 rays" in result.stderr
+    assert "Note: 1 of 2 users (number 1, from 0)" in result.stderr
+
+
 def test_generated_samples_follow_their_class_and_take_the_nearest_label(model, split):
     near, far = model.generate(80, 300, seed=0), model.generate(140, 300, seed=0)
     assert near.path_loss_db.mean() + 20 < far.path_loss_db.mean()
@@ -180,6 +221,7 @@ def test_scarce_classes_are_found_or_named(model):
         ("--augment cvae --scarce 80 --scarce 90 --added 7", "Added 7 samples for the classes at 80, 90 dB"),
         ("--augment oversample --added 9", "Added 9 samples"),
         ("--augment cvae --min-db 110 --max-db 130", "No class is scarce"),
+        ("--augment oversample --scarce 170 --share 0.001", "class at 170 dB with no user to repeat"),
         ("--risk-threshold 0.075", "above a distance of 0.075"),
     ],
 )
@@ -198,6 +240,7 @@ def test_training_options(tmp_path, flags, note):
         ({"augment": "cvae", "cvae_steps": 0}, {}, "needs --cvae-steps"),
         ({"augment": "cvae", "scarce": [7]}, {}, "no class starts at 7 dB"),
         ({"scarce": [150]}, {}, "need --augment"),
+        ({"cvae_steps": 0, "cvae_width": 8}, {}, "--cvae-width needs"),
         ({"min_db": 180}, {}, "must be below"),
         ({}, {"path_loss_db": None}, "has no path_loss_db"),
         ({}, {"path_loss_db": np.r_[100, np.nan, np.ones(898)]}, "no path_loss_db for user number 1"),

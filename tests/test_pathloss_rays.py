@@ -218,6 +218,7 @@ def test_a_bin_holds_the_mean_delay_of_its_rays():
     np.testing.assert_allclose(found * 1e6, expected, rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:.*radians")
 @pytest.mark.parametrize("edge", range(21))
 def test_an_edge_falls_in_the_bin_above_it_however_it_is_written(edge):
     angle = -180 + 18 * edge
@@ -241,7 +242,7 @@ def test_the_sionna_example_converts_tensors_of_sionnas_shapes(synthetic_array):
 
     angles = {
         name: tensor([[value] * 2] * 2)
-        for name, value in {"phi_t": 0.1, "phi_r": 3, "theta_t": 2, "theta_r": 1}.items()
+        for name, value in {"phi_t": 0.5, "phi_r": 3, "theta_t": 2, "theta_r": 1}.items()
     }
     paths = SimpleNamespace(
         valid=tensor([[False, False], [False, True]]),
@@ -252,7 +253,7 @@ def test_the_sionna_example_converts_tensors_of_sionnas_shapes(synthetic_array):
     arrays = runpy.run_path(ROOT / "examples/sionna_rt_rays.py")["arrays_from_paths"](paths)
     assert arrays.pop("user_id").tolist() == [1]
     rays = Rays.from_arrays(**arrays)
-    np.testing.assert_allclose(np.concatenate(list(rays.fields.values())), [1e-6, *np.degrees([0.1, 3, 2, 1])], 1e-6)
+    np.testing.assert_allclose(np.concatenate(list(rays.fields.values())), [1e-6, *np.degrees([0.5, 3, 2, 1])], 1e-6)
     assert rays.path_loss_db == pytest.approx([100])
 
 

@@ -46,6 +46,8 @@ class Settings(TrainingSettings):
             raise ValueError("the CVAE generates the 60 bins and no rays, so --augment cvae needs --predictor bins")
         if self.augment == "cvae" and self.cvae_steps == 0:
             raise ValueError("--augment cvae needs --cvae-steps above 0")
+        if self.cvae_steps == 0 and self.cvae_width != Settings.model_fields["cvae_width"].default:
+            raise ValueError("--cvae-width needs --cvae-steps above 0")
         if self.augment == "none" and (self.scarce or self.added):
             raise ValueError("--scarce and --added need --augment cvae or --augment oversample")
         edges = range(self.min_db, self.max_db, CLASS_DB)

@@ -88,7 +88,11 @@ def _fit_predictor(
     )
     count, rows = settings.added or -(-split.taught // 3), np.arange(split.taught)
     if settings.augment == "oversample":
-        rows = np.append(rows, augment.repeated(config.class_of(everyone.targets[rows]), scarce, count, settings.seed))
+        own_classes = config.class_of(everyone.targets[rows])
+        for lacking in np.setdiff1d(scarce, own_classes):
+            run.note(f"--share leaves the class at {config.classes_db[lacking]} dB with no user to repeat.")
+        scarce = np.intersect1d(scarce, own_classes)
+        rows = np.append(rows, augment.repeated(own_classes, scarce, count, settings.seed))
     training = Labelled(everyone.inputs[rows], everyone.targets[rows])
     if settings.augment == "cvae" and len(scarce):
         made = augment.generated(network, scarce, count, settings.seed)
@@ -96,7 +100,7 @@ def _fit_predictor(
     if settings.augment != "none":
         edges = ", ".join(str(config.classes_db[number]) for number in scarce)
         added = f"Added {len(training.targets) - split.taught:,} samples for the classes at {edges} dB."
-        run.note(added if edges else "No class is scarce, so no samples were added. Name one with --scarce.")
+        run.note(added if edges else "No class is scarce and has users, so no samples were added. See --scarce.")
     task = Predicting(network.predictor, training, validation, settings.batch, settings.seed)
     schedule = Schedule(
         settings.steps, settings.learning_rate, warmup=settings.steps // 20, decay=0.9, weight_decay=0.2

@@ -10,9 +10,15 @@ from typing import NamedTuple
 
 from runtime.errors import InputError
 from runtime.models.pathloss.rays import FIELDS
+from runtime.models.pathloss.rows import is_number
 
 USER = "user_id"
 TARGETS = ("path_loss_db", "x_m", "y_m")
+WIRELESS_INSITE = (
+    "This is a .p2m file of Wireless InSite, which is not read. Write its paths as a CSV with a row for each: the "
+    "receiver's number as user_id, the time of arrival as delay_s, the departure's phi and theta as aod_deg and "
+    "zod_deg, and the arrival's as aoa_deg and zoa_deg. From Python, give them to Rays.from_arrays."
+)
 
 _MOST_TITLE_ROWS = 100
 _USER_NAMES = (USER, "user", "userid", "ue_id", "ue", "rx_id", "rx")
@@ -50,14 +56,28 @@ def _plain(title: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", title).lower().replace("°", " deg")))
 
 
+def _cells(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def _refuse_rays_above(header: Header, lines: list[str]) -> None:
+    """Titles are passed over, but sorting a sheet can put rays above its header."""
+    positions = [header.columns[field].position for field in FIELDS]
+    for row, line in enumerate(lines, 1):
+        cells = _cells(line, header.separator)
+        if len(cells) > max(positions) and all(is_number(cells[position]) for position in positions):
+            raise InputError(f"Row {row} holds a ray, but the header is in row {header.row}. Move the header above it.")
+
+
 def read_header(lines: Iterator[str], targets: bool) -> Header:
     """Consume `lines` up to the header. The columns of `TARGETS` are looked for only if `targets`."""
     required = (USER, *FIELDS)
     spellings = {field: _spellings(field) for field in required + (TARGETS if targets else ())}
     nearest: tuple[int, int, list[str]] = 0, 0, []
+    above: list[str] = []
     for row, line in enumerate(islice(lines, _MOST_TITLE_ROWS), 1):
         for separator in ",;\t|":
-            titles = [title.strip() for title in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+            titles = _cells(line, separator)
             names = list(map(_plain, titles))
             found = {
                 field: [Column(i, titles[i], scales[name]) for i, name in enumerate(names) if name in scales]
@@ -68,8 +88,13 @@ def read_header(lines: Iterator[str], targets: bool) -> Header:
                 for first, second, *_ in (columns for columns in found.values() if len(columns) > 1):
                     raise InputError(f"Columns {first.title} and {second.title} name the same thing. Keep one.")
                 columns = {field: columns[0] for field, columns in found.items() if columns}
-                return Header(row, separator, len(titles), columns)
+                header = Header(row, separator, len(titles), columns)
+                _refuse_rays_above(header, above)
+                return header
             nearest = max(nearest, (len(required) - len(missing), -row, missing))
+        above.append(line)
+    if any(line.lower().startswith("# receiver set") for line in above):
+        raise InputError(WIRELESS_INSITE)
     count, row, missing = nearest
     raise InputError(
         (f"The header in row {-row} has no column {' or '.join(missing)}." if count else "No header was found.")

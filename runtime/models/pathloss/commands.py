@@ -31,10 +31,12 @@ def predict(
     the columns user_id, delay_ns, aod_deg, aoa_deg, zod_deg and zoa_deg.
     """
     model = PathLoss.load(bundle, engine, precision=precision, threads=threads)
-    options.announced(model, *(["trained on synthetic rays"] if model.config.synthetic else []))
     rays = read_rays(None if file == Path("-") else file, targets=False)
+    origin = ["trained on synthetic rays"] if model.config.synthetic else []
+    options.announced(model, *origin, f"{len(rays):,} users", f"{rays.counts.sum():,} rays")
     if not len(rays):
         console.note("The file holds no users.")
-    columns = [model.predict(rays), *([model.risk(rays).flagged] if risk else [])]
+    loss_db = model.predict(rays)
+    columns = [loss_db, model.risk(rays, loss_db).flagged] if risk else [loss_db]
     line = "{:.2f}\t{:d}\n" if risk else "{:.2f}\n"
     sys.stdout.writelines(map(line.format, *(column.tolist() for column in columns)))

@@ -7,6 +7,7 @@ from runtime.models.pathloss.rays import Rays
 LIGHT_M_PER_S = 299_792_458.0
 BIN_DEG = 18
 BIN_FEATURES = 60
+ZOD_BINS = slice(40, 50)
 RAY_FEATURES = 30
 MOST_COSINES = 1 << 21  # held at once, so that they stay in a processor's cache
 

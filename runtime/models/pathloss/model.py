@@ -1,6 +1,7 @@
 """Predicting path loss from rays, flagging the predictions at risk, and generating samples."""
 
 import secrets
+import warnings
 from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import NamedTuple
@@ -15,15 +16,14 @@ from runtime.model import StageModel
 from runtime.models.pathloss.config import BATCH_ROWS, CLASS_DB, LATENT, Config
 from runtime.models.pathloss.features import BIN_FEATURES, MOST_COSINES, mean_delays, nearest, ray_features
 from runtime.models.pathloss.rays import Rays
+from runtime.models.pathloss.scope import Scope, describe
 
 _BATCH_RAYS = 1 << 14
 _LEAST_RAYS = 1 << 11  # that are worth a thread
-# A first ray this many times shorter or longer than any ray in training is taken for a wrong unit.
-_OTHER_UNIT = 30
 
 
 class Risk(NamedTuple):
-    """For each user, the normalised cosine `distance` to the nearest training user, and whether that is `flagged`."""
+    """For each user, the normalised cosine `distance` to the nearest training user, and whether it is `flagged`."""
 
     distance: np.ndarray
     flagged: np.ndarray
@@ -47,15 +47,31 @@ class PathLoss(StageModel[Config]):
         weights = bundle.tensors(WEIGHTS)
         self._references, self._reference_db = (weights[x].astype(np.float32) for x in ("references", "reference_db"))
         self._scales_s = np.array(self.config.bin_scales_s, np.float32)
+        self._scope = Scope(self.config, self._references, self._reference_db)
 
     def predict(self, rays: Rays) -> np.ndarray:
-        """Each user's path loss in dB, as float32 `[users]`."""
-        return self._for_users(rays, self._predict)
+        """Each user's path loss in dB, as float32 `[users]`. It warns if any user is `outside`."""
+        loss_db = self._for_users(rays, self._predict)
+        for departure, users in self._scope.departures(rays, loss_db).items():
+            if users.any():
+                warnings.warn(describe(departure, users), stacklevel=2)
+        return loss_db
 
-    def risk(self, rays: Rays) -> Risk:
-        """Which users are so unlike the training users that their error is more likely to pass 10%."""
+    def outside(self, rays: Rays, loss_db: np.ndarray | None = None) -> np.ndarray:
+        """Which users' rays or predicted losses are far outside those of training, as bool `[users]`.
+
+        `loss_db`, from `predict`, spares predicting again.
+        """
+        if loss_db is None:
+            loss_db = self._for_users(rays, self._predict)
+        if np.shape(loss_db) != (len(rays),):
+            raise InputError(f"loss_db has shape {np.shape(loss_db)}, but there are {len(rays):,} users.")
+        return np.logical_or.reduce(list(self._scope.departures(rays, np.asarray(loss_db)).values()))
+
+    def risk(self, rays: Rays, loss_db: np.ndarray | None = None) -> Risk:
+        """Which users are `outside`, or so unlike the training users that their error is more likely to pass 10%."""
         distance = self._for_users(rays, self._distance).clip(0) / self.config.distance_scale
-        return Risk(distance, distance > self.config.risk_threshold)
+        return Risk(distance, (distance > self.config.risk_threshold) | self.outside(rays, loss_db))
 
     def generate(self, class_db: float, count: int, seed: int | None = None) -> Samples:
         """Draw from the CVAE for the class that holds `class_db`: 150 names 150 to 160 dB.
@@ -82,21 +98,12 @@ class PathLoss(StageModel[Config]):
     def _for_users(self, rays: Rays, function: Callable[[Runner, Rays], np.ndarray]) -> np.ndarray:
         if not isinstance(rays, Rays):
             raise InputError(f"Give Rays, from read_rays or Rays.from_arrays, not a {type(rays).__name__}.")
-        self._require_known_unit(rays)
+        self._scope.require_known_unit(rays)
         if not (total := len(rays.fields["delay_s"])):
             return np.empty(0, np.float32)
         # A core for each batch also spreads the making of features, and loses little when other programs are busy.
         workers = max(1, min(self._workers, total // _LEAST_RAYS))
         return np.concatenate(list(self._spread(function, rays.batches(min(_BATCH_RAYS, -(-total // workers))))))
-
-    def _require_known_unit(self, rays: Rays) -> None:
-        low, high = self.config.delay_range_s
-        first_s = np.minimum.reduceat(rays.fields["delay_s"], rays.starts)
-        if (far := (first_s < low / _OTHER_UNIT) | (first_s > high * _OTHER_UNIT)).any():
-            raise InputError(
-                f"The shortest delay of user number {far.argmax()} (from 0) is {first_s[far.argmax()]:.2g} s, but this "
-                f"model was trained on delays of {low:.2g} to {high:.2g} s. Check the unit of the delay column."
-            )
 
     def _binned(self, rays: Rays) -> np.ndarray:
         return mean_delays(rays) / self._scales_s

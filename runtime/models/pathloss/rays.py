@@ -1,6 +1,6 @@
 """Users' rays in memory, and the checks that every source of them passes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -10,8 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from runtime.errors import InputError
+from runtime.models.pathloss.angles import check_angles
+from runtime.models.pathloss.padding import refuse_rays_without_delay, used_slots
 
-FIELDS = ("delay_s", "aod_deg", "aoa_deg", "zod_deg", "zoa_deg")
+ANGLES = ("aod_deg", "aoa_deg", "zod_deg", "zoa_deg")
+FIELDS = ("delay_s", *ANGLES)
 MAX_RAYS = 100_000_000
 MAX_RAYS_OF_A_USER = 100_000
 
@@ -44,7 +47,7 @@ def _numbers(name: str, value: ArrayLike) -> np.ndarray:
         raise InputError(f"{name} has rows of unequal lengths. Pad them with NaN.") from None
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name} must hold real numbers, not {array.dtype}.")
-    return array
+    return np.where(value.mask, np.nan, array) if isinstance(value, np.ma.MaskedArray) else array
 
 
 def _single(array: np.ndarray) -> np.ndarray:
@@ -82,7 +85,7 @@ class Rays:
         path_loss_db: ArrayLike | None = None,
         position_m: ArrayLike | None = None,
     ) -> Self:
-        """Rays from arrays `[users, slots]`, where a delay of NaN marks an unused slot.
+        """Rays from arrays `[users, slots]`, with NaN or a mask in unused slots.
 
         Delays are absolute. Azimuths of departure and arrival run from +x towards +y, and zenith angles from
         0 (up) to 180. `path_loss_db` is `[users]`, and `position_m` is `[users, 2]` or `[users, 3]`.
@@ -92,20 +95,39 @@ class Rays:
 
     @classmethod
     def from_padded(
-        cls, fetch: Callable[[str], ArrayLike], path_loss_db: ArrayLike | None, position_m: ArrayLike | None
+        cls,
+        fetch: Callable[[str], ArrayLike],
+        path_loss_db: ArrayLike | None,
+        position_m: ArrayLike | None,
+        users: int | None = None,
     ) -> Self:
-        """As `from_arrays`, but it fetches one field at a time, so that only one is in memory with its padding."""
+        """As `from_arrays`, but it fetches one field at a time, so that few are in memory with their padding.
+
+        `users` is their number, if it is known from elsewhere.
+        """
+        if users is None and path_loss_db is not None:
+            users = _numbers("path_loss_db", path_loss_db).size
+        padded = _numbers("delay_s", fetch("delay_s"))
+        shape = padded.shape
+
+        def fetch_angles(field: str) -> np.ndarray:
+            if (angles := _numbers(field, fetch(field))).shape != shape:
+                raise InputError(f"{field} has shape {angles.shape}, but delay_s has {shape}.")
+            return angles
+
+        used = used_slots(padded, fetch_angles, users)
+        if np.count_nonzero(used) > MAX_RAYS:
+            raise InputError(f"There are over {MAX_RAYS:,} rays, the limit. Use a part of them.")
         fields: dict[str, np.ndarray] = {}
         for field in FIELDS:
-            padded = _numbers(field, fetch(field))
-            if not fields:
-                used = _used_slots(padded)
-            if padded.shape != used.shape:
-                raise InputError(f"{field} has shape {padded.shape}, but delay_s has {used.shape}.")
+            if field in ANGLES:
+                padded = fetch_angles(field)
+            if field == "zod_deg":
+                refuse_rays_without_delay(padded, used)
             fields[field] = _single(padded)[used]
             del padded
 
-            def place(index: int, field: str = field, used: np.ndarray = used) -> str:
+            def place(index: int, field: str = field) -> str:
                 return "{} at row {}, slot {} (from 0)".format(field, *np.argwhere(used)[index])
 
             check_values(field, fields[field], place)
@@ -120,18 +142,21 @@ class Rays:
             if position_m.shape not in ((users, 2), (users, 3)):
                 raise InputError(f"position_m has shape {position_m.shape}, but there are {users:,} users.")
             position_m = position_m[:, :2].copy()
-        return cls(np.count_nonzero(used, axis=1), fields, path_loss_db, position_m).checked()
+        rays = cls(np.count_nonzero(used, axis=1), fields, path_loss_db, position_m)
+        return rays.checked({field: field for field in ANGLES})
 
-    def checked(self) -> Self:
-        """These rays, unless they are too many, or a whole field is in another unit than its name says."""
+    def checked(self, titles: Mapping[str, str]) -> Self:
+        """These rays, unless they are too many, or a whole field is in another unit than its name says.
+
+        `titles` has the user's name for each angle that was given in degrees.
+        """
         if not len(self):
             return self
         if (most := self.counts.max()) > MAX_RAYS_OF_A_USER:
             raise InputError(f"A user has {most:,} rays, over the limit of {MAX_RAYS_OF_A_USER:,}.")
         if (mean_s := self.fields["delay_s"].mean()) < _LEAST_MEAN_DELAY_S:
             raise InputError(f"The delay column averages {mean_s * 1e9:.2g} ns, a path under 1 m. Check its unit.")
-        if max(self.fields["zod_deg"].max(), self.fields["zoa_deg"].max()) < 3.15:
-            raise InputError("Every zod and zoa is under 3.15 degrees, so the angles seem to be in radians.")
+        check_angles(self.fields, self.starts, titles)
         return self
 
     def __len__(self) -> int:
@@ -160,23 +185,3 @@ class Rays:
     def _part(self, users: slice | np.ndarray, rays: slice | np.ndarray) -> "Rays":
         known = (None if array is None else array[users] for array in (self.path_loss_db, self.position_m))
         return Rays(self.counts[users], {field: values[rays] for field, values in self.fields.items()}, *known)
-
-
-def _used_slots(delay_s: np.ndarray) -> np.ndarray:
-    if delay_s.ndim != 2:
-        raise InputError(f"delay_s must have shape [users, slots], not {delay_s.shape}.")
-    used = ~np.isnan(delay_s)
-    if np.count_nonzero(used) > MAX_RAYS:
-        raise InputError(f"There are over {MAX_RAYS:,} rays, the limit. Use a part of them.")
-    if not (reached := used.any(axis=1)).all():
-        raise InputError(
-            f"The user at row {reached.argmin()} (from 0) has no ray: all its delays are NaN. "
-            f"Leave out such users ({np.count_nonzero(~reached):,} here)."
-        )
-    if delay_s.size and np.nanmin(delay_s) <= 0:
-        row, slot = np.unravel_index(np.argmax(delay_s <= 0), delay_s.shape)
-        raise InputError(
-            f"delay_s at row {row}, slot {slot} (from 0) is {delay_s[row, slot]:g}. "
-            "Give absolute delays, not relative to the first ray, and NaN in unused slots."
-        )
-    return used

@@ -10,7 +10,8 @@ import numpy as np
 
 from runtime.errors import InputError
 from runtime.models.pathloss.columns import USER, Header, read_header
-from runtime.models.pathloss.rays import FIELDS, MAX_RAYS, Rays, check_values
+from runtime.models.pathloss.rays import ANGLES, FIELDS, MAX_RAYS, Rays, check_values
+from runtime.models.pathloss.rows import Comments, names_a_user, open_quote, refuse_swallowed_rows
 
 _BLOCK_ROWS = 8192
 
@@ -33,6 +34,7 @@ class _Parser:
         self.record = np.dtype([types.get(i, (f"unused{i}", "U1")) for i in range(header.width)])
         self.row = header.row
         self.marks: dict[str, int] = {}  # the first row with each decimal mark
+        self.comments = Comments()
 
     def blocks(self, lines: Iterator[str]) -> Iterator[_Block]:
         while some := list(islice(lines, _BLOCK_ROWS)):
@@ -62,26 +64,38 @@ class _Parser:
         if len(table) < len(lines) or (commas and "." in "".join(table[USER])):
             return None
         self.row = last
+        self.comments.check(rows, lines)
         numbers = {field: table[field] for field in self.numeric}
         if not commas and "." not in self.marks:
             fractional = np.any([x != x.round() for x in numbers.values()], axis=0)
             self.marks |= {".": rows[int(fractional.argmax())]} if fractional.any() else {}
         return _Block(rows, table[USER], numbers)
 
+    def _records(self, lines: list[str], rest: Iterator[str]) -> Iterator[list[str]]:
+        """The cells of each row, while `self.row` is its number. A quoted cell may run on past the last line."""
+        ended = (f"{line}\n" for line in chain(lines, rest))
+        reader = csv.reader(ended, delimiter=self.header.separator, skipinitialspace=True)
+        while reader.line_num < len(lines):
+            self.row += 1
+            lines_before = reader.line_num
+            try:
+                cells = next(reader)
+            except csv.Error:  # a cell has passed the reader's limit of size
+                raise open_quote(self.row) from None
+            if reader.line_num > lines_before + 1:
+                refuse_swallowed_rows(self.row, cells, self.header.separator)
+            yield cells
+
     def _careful(self, lines: list[str], rest: Iterator[str]) -> _Block:
         header = self.header
-        # A quoted cell may run on past the last line.
-        reader = csv.reader(chain(lines, rest), delimiter=header.separator, skipinitialspace=True)
         records = {}
-        for cells in reader:
-            self.row += 1
+        for cells in self._records(lines, rest):
             if "".join(cells).strip():
                 if len(cells) != header.width and "".join(cells[header.width :]).strip():
                     raise InputError(f"Row {self.row} has {len(cells)} cells, but the header has {header.width}.")
                 records[self.row] = cells + [""] * (header.width - len(cells))
-            if reader.line_num >= len(lines):
-                break
         rows = list(records)
+        self.comments.check(rows, [cells[0] for cells in records.values()])
         texts = {
             field: [cells[column.position] for cells in records.values()] for field, column in header.columns.items()
         }
@@ -147,9 +161,13 @@ class _Collector:
         """Each row's user, numbered in order of first appearance."""
         starts = np.flatnonzero(np.append(True, block.users[1:] != block.users[:-1]))
         names = [name.strip() for name in block.users[starts]]
-        if "" in names:
-            row = block.rows[starts[names.index("")]]
-            raise InputError(f"Row {row}, column {self.columns[USER].title} has no value.")
+        for start, name in zip(starts.tolist(), names, strict=True):
+            if name not in self.numbering and not names_a_user(name):
+                fault = f"holds {name[:40]!r}, which names no user" if name else "has no value"
+                raise InputError(
+                    f"Row {block.rows[start]}, column {self.columns[USER].title} {fault}. "
+                    "Write each ray's user in full, and delete rows that are not rays."
+                )
         numbers = [self.numbering.setdefault(name, len(self.numbering)) for name in names]
         return np.repeat(np.array(numbers, np.intc), np.diff(starts, append=len(block.rows)))
 
@@ -164,18 +182,17 @@ class _Collector:
         for field in FIELDS if order is not None else ():
             values[field][:] = values[field][order]
         position_m = np.stack([values["x_m"], values["y_m"]], axis=1) if {"x_m", "y_m"} <= values.keys() else None
-        return Rays(
-            counts, {field: values[field] for field in FIELDS}, values.get("path_loss_db"), position_m
-        ).checked()
+        rays = Rays(counts, {field: values[field] for field in FIELDS}, values.get("path_loss_db"), position_m)
+        return rays.checked({field: self.columns[field].title for field in ANGLES if self.columns[field].scale == 1})
 
 
 def read_table(lines: Iterator[str], targets: bool) -> Rays:
     """The users in order of first appearance. A user's rows need not be together."""
     try:
         header = read_header(lines, targets)
-        collector = _Collector(header)
-        for block in _Parser(header).blocks(lines):
-            collector.add(block)
     except csv.Error as error:
-        raise InputError(f"This is not a CSV file, or a quotation mark is left open: {error}.") from None
+        raise InputError(f"This is not a CSV file: {error}.") from None
+    collector = _Collector(header)
+    for block in _Parser(header).blocks(lines):
+        collector.add(block)
     return collector.rays()
