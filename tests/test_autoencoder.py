@@ -233,6 +233,49 @@ def test_decode_tells_of_samples_at_another_scale(home, model, gain):
     assert bool(re.search(r"energy is \+(19|20)\.\d dB", result.stderr)) == (gain == 10)
 
 
+@pytest.mark.parametrize("name", ["plain", "affine", "gaussian"])
+@pytest.mark.parametrize("count", [8, 80, 5000])
+def test_a_gain_is_found_in_few_samples_or_many(model, adaptations, name, count):
+    model.set_adaptation(adaptations[name])
+    channel = model.channel("awgn", 17, 0, iq_imbalance=0 if name == "plain" else 0.3)
+    received = channel.carry(np.random.default_rng(0).integers(16, size=count))
+    assert model.stray_gain_db(received) == 0
+    for gain_db in (-60, -8, 8, 20):
+        assert model.stray_gain_db(10 ** (gain_db / 20) * received) == pytest.approx(gain_db, abs=1.5)
+
+
+def test_neither_weak_messages_nor_more_noise_are_taken_for_a_gain(model):
+    weakest = np.abs(model.constellation[:, 0]).argsort()[MESSAGES % 8]
+    assert model.stray_gain_db(model.channel("awgn", 17, 0).carry(weakest)) == 0
+    assert model.stray_gain_db(model.channel("awgn", 8, 0).carry(MESSAGES)) == 0
+    assert model.stray_gain_db(model.constellation[:0]) == 0
+
+
+def decode_notes(**arrays):
+    np.savez("a.npz", **arrays)
+    return CliRunner().invoke(import_module("runtime.__main__").app, ["decode", "--data", "a.npz"]).stderr
+
+
+def test_decode_doubts_one_sample_and_labels_from_1(home, model):
+    strongest = model.constellation[[np.abs(model.constellation).argmax()]]
+    assert re.search(r"too few samples.*Multiply the samples by", decode_notes(rx=10 * strongest), re.S)
+    assert "count from 1" in decode_notes(rx=model.constellation[:15], labels=np.arange(1, 16))
+    assert not re.search("too few|Note", decode_notes(rx=model.constellation[1:], labels=np.arange(1, 16)))
+
+
+def test_adapt_keeps_a_file_in_the_plots_way_and_refuses_an_idle_objective(home, model, monkeypatch):
+    monkeypatch.setattr("reference.models.autoencoder.plot.plot_regions", lambda *arguments: b"regions")
+    np.savez("a.npz", rx=model.constellation, labels=np.arange(16))
+    (home / "a.png").write_bytes(b"a photograph")
+    line = "python -m reference adapt bundles/autoencoder --data a.npz --out new --plot a.png --method "
+    for _ in range(2):
+        invoke(line + "rescale")
+    kept = {path.name: path.read_bytes() for path in home.glob("a.png*")}
+    assert kept == {"a.png": b"regions", "a.png.old-1": b"a photograph"}
+    with pytest.raises(InputError, match="no discriminative objective"):
+        invoke(line + "channel-model --objective discriminative")
+
+
 def test_a_bad_file_gives_one_message_and_no_bundle(home, model):
     np.savez("bad.npz", tx=from_pairs(qam(4)), rx=model.constellation)
     result = command("-m", "reference", "adapt", "bundles/autoencoder", "--data", "bad.npz", "--out", "new", cwd=home)

@@ -159,6 +159,26 @@ def test_a_fault_is_named_with_its_file(tmp_path, changes, message):
         Measurement(write_folder(tmp_path / "data", **changes), Config()).samples(QAM)
 
 
+def test_two_arrays_for_one_purpose_are_refused_if_they_differ(tmp_path):
+    np.savez(tmp_path / "a.npz", rx=RX, rx_symbols=RX, labels=LABELS, messages=16)
+    assert np.array_equal(Measurement(tmp_path / "a.npz", Config()).samples(QAM).messages, LABELS)
+    np.savez(tmp_path / "a.npz", rx=RX, rx_symbols=TX)
+    with pytest.raises(InputError, match="both rx_symbols and rx, which differ"):
+        Measurement(tmp_path / "a.npz", Config())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("read", [Measurement.for_training, lambda measured: measured.samples(QAM)])
+def test_samples_out_of_step_with_what_was_sent_bring_a_warning(tmp_path, read):
+    messages = np.random.default_rng(0).permutation(np.arange(320) % 16)
+    received = runtime.ScaledAWGN(QAM, 0, 0).carry(messages)
+    np.savez(tmp_path / "a.npz", tx=QAM[messages], rx=received)
+    read(Measurement(tmp_path / "a.npz", Config()))
+    np.savez(tmp_path / "a.npz", tx=QAM[messages], rx=np.roll(received, 1))
+    with pytest.warns(UserWarning, match="hardly depend on .*tx"):
+        read(Measurement(tmp_path / "a.npz", Config()))
+
+
 def test_missing_and_crowded_files_are_named(tmp_path):
     with pytest.raises(InputError, match=r"has no rx_symbols\.mat"):
         Measurement(tmp_path, Config())

@@ -11,6 +11,7 @@ from reference import load_model, train
 from reference.models.autoencoder.adapting import Adapter, adapt
 from reference.models.autoencoder.affine import Objective
 from reference.models.autoencoder.layers import MDN, Mixtures
+from reference.models.autoencoder.network import AutoencoderNetwork
 from reference.models.autoencoder.settings import Settings
 from reference.models.autoencoder.tasks import collect
 from reference.models.autoencoder.training import annealing
@@ -202,6 +203,15 @@ def test_bad_requests_to_adapt_are_refused(bundle):
             adapt(bundle, *arguments, **options)
 
 
+def test_a_request_that_the_model_leaves_without_effect_is_refused():
+    for config, options, message in [
+        (Config(bits=8, hidden=4), {"kl_weight": 1}, "auto tries no affine fit"),
+        (Config(scale_inputs=False, hidden=4), {"method": "rescale"}, "has no scale"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            Adapter(AutoencoderNetwork(config)).adapt(collect(ScaledAWGN(qam(config.bits), 17, 0), 1), **options)
+
+
 def test_frozen_parts_stay_as_they_are(bundle):
     start = load_model(Bundle(bundle))
     for frozen in ("encoder", "decoder"):
@@ -220,6 +230,15 @@ def test_measured_data_of_any_gain_trains_a_decoder(tmp_path):
     adapter = Adapter(small(data=tmp_path / "data.npz", freeze="encoder"))
     assert np.array_equal(adapter.trained.points, qam(2))
     assert adapter.wrong(Adaptation(), test).mean() < 0.01
+
+
+@pytest.mark.parametrize(("options", "used"), [({}, 600), ({"pairs": 40}, 40)])
+def test_pairs_limits_the_measured_samples(tmp_path, capsys, options, used):
+    samples = collect(ScaledAWGN(qam(2), 15, 0), 150)
+    np.savez(tmp_path / "data.npz", tx=qam(2)[samples.messages], rx=samples.values)
+    settings = Settings(data=tmp_path / "data.npz", bits=2, hidden=4, steps=1, **options)
+    train_source("autoencoder", settings, Run(quiet=False))
+    assert f"{used} measured samples" in capsys.readouterr().err
 
 
 def test_a_resumed_training_gives_the_same_bundle(tmp_path, monkeypatch):
@@ -246,6 +265,15 @@ def test_a_resumed_training_gives_the_same_bundle(tmp_path, monkeypatch):
         ({"bits": 12, "dimension": 64}, "too large"),
         ({"freeze": "decoder"}, "give its bundle as start"),
         ({"data": "x", "snr": 3}, "snr is for a simulated channel"),
+        ({"draw": 3}, "draw has no effect"),
+        ({"freeze": "encoder", "refit": True}, "refit has no effect"),
+        ({"freeze": "encoder", "centring": 1}, "centring has no effect"),
+        ({"channel": "mixture", "refit_steps": 5}, "refit-steps has no effect"),
+        ({"anneal": False}, "anneal has no effect"),
+        ({"type": "symbol_estimation_mmse", "scale_inputs": False}, "scale-inputs has no effect"),
+        ({"steps": 2, "rounds": 3}, "rounds has no effect"),
+        ({"rounds": 1, "final_rate": 0.1}, "final-rate has no effect"),
+        ({"channel": "mixture", "validate_on": "channel"}, "validate-on channel needs"),
         ({"channel": "none"}, "no channel 'none'"),
     ],
 )

@@ -69,6 +69,7 @@ class Adapter:
         self.trained = network.trained()
         config = network.config
         self._scaled = config.estimates_symbols or config.scale_inputs
+        self._affine_per_class = _AUTO_SCORES // (config.messages**2 * config.components)  # in `auto`
         if hard and config.type != "standard":
             raise InputError(f"Only the standard type has a hard input transformation, and this is {config.type}.")
 
@@ -157,7 +158,7 @@ class Adapter:
             ):
                 choice = name
         chosen = Adapted(receivers[choice], choice)
-        if (few := samples.ranks() < _AUTO_SCORES // (len(points) ** 2 * self.trained.config.components)).any():
+        if (few := samples.ranks() < self._affine_per_class).any():
             part, rival = samples[few], wrong[choice][few]
             affine = affine if affine and few.all() else self.affine(part, kl_weight)
             adaptation = replace(chosen.adaptation, parameters=affine.adaptation.parameters)
@@ -174,8 +175,16 @@ class Adapter:
             raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
         if kl_weight is not None and not 0 <= kl_weight < math.inf:
             raise InputError(f"lambda must be a finite number of at least 0, not {kl_weight!r}.")
-        if method in ("rescale", "gaussian") and (kl_weight is not None or self._generative or self._hard):
+        varied = kl_weight is not None or self._generative or self._hard
+        if varied and method in ("rescale", "gaussian"):
             raise InputError(f"The method {method} has no lambda, objective or hard variant.")
+        if varied and method == "auto" and not self._affine_per_class:
+            raise InputError(
+                "For a model of this size auto tries no affine fit, so it has no lambda, objective or hard variant. "
+                "Choose the method affine."
+            )
+        if method == "rescale" and not self._scaled:
+            raise InputError("This model was trained with --no-scale-inputs and has no scale. Choose another method.")
         if method == "rescale":
             adapted = Adapted(self.rescaled(samples), "rescaled")
         elif method == "gaussian":

@@ -1,5 +1,7 @@
 """`python -m reference adapt`."""
 
+import os
+from itertools import count, filterfalse
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,6 +20,15 @@ from runtime.models.autoencoder.measured import Measurement
 app = console.application()
 
 
+def _save_plot(path: Path, content: bytes) -> None:
+    """Nothing shows that a file with other content is ours and unchanged, so it is kept."""
+    if path.exists() and path.read_bytes() != content:
+        names = (path.with_name(f"{path.name}.old-{number}") for number in count(1))
+        kept = path.replace(next(filterfalse(os.path.lexists, names)))
+        console.note(f"What {path} held before is now at {kept}.")
+    replace_file(path, content)
+
+
 @app.command()
 def adapt(
     bundle: Annotated[Path, Argument(help="A trained autoencoder.")],
@@ -28,8 +39,9 @@ def adapt(
         float | None, Option("--lambda", help="The weight of the KL term; by default the best of 1e-5 to 100.")
     ] = None,
     objective: Annotated[
-        Literal["discriminative", "generative"], Option(help="What the affine fit makes likely: messages or symbols.")
-    ] = "discriminative",
+        Literal["discriminative", "generative"] | None,
+        Option(help="What the affine fit makes likely: messages, which is the default, or symbols."),
+    ] = None,
     hard: Annotated[bool, Option("--hard", help="Transform each input by its likeliest component alone.")] = False,
     samples_per_class: Annotated[int, Option(min=1, help="Draw this many where there are more.")] = 1000,
     seed: Annotated[int, Option(min=0, help="For that draw.")] = 0,
@@ -42,6 +54,8 @@ def adapt(
 
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError("--plot must name a .png, .pdf or .svg file.")
+    if method in ("channel-model", "gaussian", "rescale") and objective == "discriminative":
+        raise InputError(f"The method {method} has no discriminative objective. Leave out --objective.")
     require_destination(out)
     opened = Bundle(bundle, model="autoencoder")
     network, graphs = load_model(opened), {precision: opened.graphs(precision) for precision in opened.manifest.graphs}
@@ -68,5 +82,5 @@ def adapt(
     if plot:
         from reference.models.autoencoder.plot import plot_regions
 
-        replace_file(plot, plot_regions(adapter, adapted, samples, plot.suffix[1:].lower()))
+        _save_plot(plot, plot_regions(adapter, adapted, samples, plot.suffix[1:].lower()))
     print(console.printable(str(out)))

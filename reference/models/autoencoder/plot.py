@@ -31,7 +31,7 @@ def plot_regions(adapter: Adapter, adapted: Adapted, samples: Samples, file_form
     )
     reach = 1.05 * float(np.abs(shown.values[:, :2]).max()) + 1e-9
     ticks = np.linspace(-reach, reach, _PIXELS if len(points) <= 256 else _PIXELS // 4, dtype=np.float32)
-    receivers = {"Before": Adaptation(), f"After ({adapted.choice})": adapted.adaptation}
+    receivers = {"As trained": Adaptation(), f"Adapted ({adapted.choice})": adapted.adaptation}
     for axes, (title, adaptation) in zip(panels, receivers.items(), strict=True):
         wrong = adapter.wrong(adaptation, shown)
         if points.shape[1] == 2:

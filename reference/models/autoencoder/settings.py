@@ -46,7 +46,12 @@ class Settings(TrainingSettings):
     validate_on: Literal["channel", "model"] = Field(default="channel", description="What picks the best round.")
     polish: bool = Field(default=True, description="End by fitting the channel model, then the decoder alone.")
 
-    pairs: int = Field(default=25_000, ge=1, le=10**7, description="Channel samples for each fit of its model.")
+    pairs: int = Field(
+        default=25_000,
+        ge=1,
+        le=10**7,
+        description="Channel samples for each fit of its model. Unset: 100 a message at least, or all of --data.",
+    )
     refit: bool | None = Field(
         default=None, description="Fit the channel model again each round; by default not for a mixture."
     )

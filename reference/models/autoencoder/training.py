@@ -17,7 +17,7 @@ from reference.training import Run, Schedule
 from runtime.arrays import to_numpy
 from runtime.bundle import Bundle
 from runtime.errors import InputError
-from runtime.models.autoencoder.channels import RandomMixture, SymbolChannel, named_channel
+from runtime.models.autoencoder.channels import NAMES, RandomMixture, SymbolChannel, named_channel
 from runtime.models.autoencoder.config import Config
 from runtime.models.autoencoder.constellations import energy, qam
 from runtime.models.autoencoder.measured import Measurement
@@ -52,6 +52,18 @@ def falling(steps: int, rate: float, final_rate: float) -> Schedule:
     )
 
 
+def _pairs_a_class(settings: Settings, messages: int) -> int:
+    """The default grows with a large constellation. A number that was asked for does not."""
+    least = 1 if "pairs" in settings.model_fields_set else _LEAST_PAIRS_A_CLASS
+    return max(least, settings.pairs // messages)
+
+
+def _refits(settings: Settings, mixture: bool) -> bool:
+    """Whether the model of a simulated channel is fitted again in each round."""
+    wanted = not mixture if settings.refit is None else settings.refit
+    return wanted and settings.freeze != "encoder"
+
+
 class Training:
     """One training of `network`, which first sends `points`. Without a `channel`, `measured` holds all its samples."""
 
@@ -69,8 +81,7 @@ class Training:
         self._warm = bool(network.points.any())
         self._fixed = network.points.clone() if self._warm else self._first_points
         self._moving = settings.freeze != "encoder"
-        wanted = not isinstance(channel, RandomMixture) if settings.refit is None else settings.refit
-        self._refits = wanted and self._moving and channel is not None
+        self._refits = channel is not None and _refits(settings, isinstance(channel, RandomMixture))
         self._rounds = min(settings.rounds, settings.steps)
         self._round_steps, self._fits = settings.steps // self._rounds, count()
 
@@ -82,7 +93,7 @@ class Training:
         settings, mdn, number = self._settings, self._network.mdn, next(self._fits)
         if self._channel:
             channel = self._channel.moved(to_numpy(points), (number + 1) * _FRAMES_A_FIT)
-            samples = collect(channel, max(_LEAST_PAIRS_A_CLASS, settings.pairs // len(points)))
+            samples = collect(channel, _pairs_a_class(settings, len(points)))
         else:
             assert self._measured is not None
             samples = self._measured
@@ -142,19 +153,47 @@ def _network(settings: Settings) -> AutoencoderNetwork:
     return network
 
 
+def _refuse_idle_settings(settings: Settings, config: Config) -> None:
+    """Refuse a setting that the others leave with nothing to do. A preset's value is no request of the user's."""
+    mixture = NAMES.get(settings.channel.lower()) is RandomMixture
+    frozen = settings.freeze == "encoder"
+    refits = not settings.data and _refits(settings, mixture)
+    idle = {
+        "draw": (not mixture, "without --channel mixture"),
+        "refit": (frozen and settings.refit, "with --freeze encoder"),
+        "refit_steps": (not refits, "where the channel model is fitted only once"),
+        "centring": (frozen, "with --freeze encoder"),
+        "anneal": (config.type != "symbol_estimation_map", "without --type symbol_estimation_map"),
+        "scale_inputs": (config.estimates_symbols, f"on the type {config.type}"),
+        "rounds": (settings.rounds > settings.steps, "above --steps"),
+        "final_rate": (settings.rounds == 1 and config.type != "symbol_estimation_map", "with one round"),
+    }
+    for name, (without_effect, when) in idle.items():
+        usual = [Settings.model_fields[name].default, *(preset[name] for preset in PRESETS.values() if name in preset)]
+        if without_effect and getattr(settings, name) not in usual:
+            raise InputError(f"The setting {name.replace('_', '-')} has no effect {when}. Leave it out.")
+    asked_for_channel = "validate_on" in settings.model_fields_set and settings.validate_on == "channel"
+    if asked_for_channel and (settings.data or not (refits or frozen)):
+        raise InputError("--validate-on channel needs a simulated channel, and --refit or --freeze encoder.")
+
+
 def _measured(settings: Settings, network: AutoencoderNetwork, run: Run) -> tuple[np.ndarray, Samples]:
     assert settings.data is not None
     points, samples, factor = Measurement(settings.data, network.config).for_training()
     if factor != 1:
         run.note(f"The sent and the received symbols are multiplied by {factor:.4g}, for messages of unit energy.")
     deviation = math.sqrt(energy(samples.values - points[samples.messages]) / points.shape[1])
+    samples = samples.shuffled(np.random.default_rng(settings.seed))
+    if "pairs" in settings.model_fields_set:
+        samples = samples.first(_pairs_a_class(settings, len(points)))
     run.note(f"{len(samples):,} measured samples, with a noise deviation of {deviation:.4g}.")
     network.noise_deviation.fill_(min(max(deviation, 1e-6), 1e6))
-    return points, samples.shuffled(np.random.default_rng(settings.seed))
+    return points, samples
 
 
 def train(settings: Settings, run: Run) -> Source:
     network = _network(settings)
+    _refuse_idle_settings(settings, network.config)
     if settings.data:
         points, samples = _measured(settings, network, run)
         training, origin = Training(settings, run, network, points, None, samples), "measured data"

@@ -14,19 +14,24 @@ from runtime.bundle import default_path
 app = console.application()
 
 _LINES_AT_ONCE = 1 << 16
-_ENOUGH_FOR_A_MEAN = 100
-_ANOTHER_SCALE_DB = 3
+_ENOUGH_FOR_A_SCALE = 8
 
 
-def _note_another_scale(values: np.ndarray, fitted_energy: float | None) -> None:
+def _note_another_scale(gain_db: float) -> None:
     """The receiver's scale is fixed, so samples in other units would be decided wrongly in silence."""
-    if fitted_energy and len(values) >= _ENOUGH_FOR_A_MEAN:
-        gain_db = 10 * np.log10(np.einsum("nd,nd->", values, values, dtype=np.float64) / len(values) / fitted_energy)
-        if abs(gain_db) > _ANOTHER_SCALE_DB:
-            console.note(
-                f"Note: the samples' mean energy is {gain_db:+.1f} dB from what this receiver was fitted to. "
-                "Scale them, or adapt it with: python -m reference adapt"
-            )
+    if gain_db:
+        console.note(
+            f"Note: the samples' energy is {gain_db:+.1f} dB from what this receiver was fitted to, so the messages "
+            f"are doubtful. Multiply the samples by {10 ** (-gain_db / 20):.3g}, or adapt the receiver with: "
+            "python -m reference adapt"
+        )
+
+
+def _note_errors(messages: np.ndarray, sent: np.ndarray) -> None:
+    errors = int((messages != sent).sum())
+    console.note(f"Symbol error rate {errors / len(sent):.4g}: {errors:,} of {len(sent):,}.")
+    if sent.min() > 0 and (messages + 1 == sent).mean() > 0.5:
+        console.note("Note: most labels are one above the message. If they count from 1, subtract 1.")
 
 
 @app.command()
@@ -44,12 +49,13 @@ def decode(
     model = Autoencoder.load(bundle, engine, precision=precision, threads=threads)
     measured = Measurement(data, model.config)
     sent = measured.samples(to_pairs(model.constellation), complete=False).messages if measured.labelled else None
-    options.announced(model, f"{model.adaptation.receiver} receiver")
-    _note_another_scale(measured.received, model.adaptation.energy)
-    messages = model.receive(measured.received.view(np.complex64))
+    symbols = measured.received.view(np.complex64)
+    caveat = ["too few samples to be sure of their scale"] if len(symbols) < _ENOUGH_FOR_A_SCALE else []
+    options.announced(model, f"{model.adaptation.receiver} receiver", *caveat)
+    _note_another_scale(model.stray_gain_db(symbols))
+    messages = model.receive(symbols)
     lines = np.array([f"{message}\n" for message in range(model.config.messages)], object)
     for start in range(0, len(messages), _LINES_AT_ONCE):
         sys.stdout.write("".join(lines.take(messages[start : start + _LINES_AT_ONCE]).tolist()))
     if sent is not None:
-        errors = int((messages != sent).sum())
-        console.note(f"Symbol error rate {errors / len(sent):.4g}: {errors:,} of {len(sent):,}.")
+        _note_errors(messages, sent)

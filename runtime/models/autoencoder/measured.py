@@ -1,5 +1,6 @@
 """Measured pairs of sent and received symbols: a folder of three MATLAB files, or one file with all three arrays."""
 
+import warnings
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -47,8 +48,13 @@ def _find(path: Path, role: str) -> Column | str:
         files = {file.name.lower(): file for file in path.iterdir()}
         return _only_array(files[own]) if (own := f"{names[0]}.mat") in files else f"{path} has no {own}."
     arrays = ArrayFile(path)
-    if name := next(filter(arrays.__contains__, names), None):
-        return Column(f"{path}: {name}", arrays[name])
+    if found := [name for name in names if name in arrays]:
+        column = Column(f"{path}: {found[0]}", arrays[found[0]])
+        for other in found[1:]:
+            # A single number, such as how many messages there are, is no rival.
+            if (rival := arrays[other]).size > 1 and not np.array_equal(rival, column.rows):
+                raise InputError(f"{path} holds both {found[0]} and {other}, which differ. Keep the one to be read.")
+        return column
     return f"{path} has no array called {' or '.join(names[:3])}. {arrays.contents()}"
 
 
@@ -103,6 +109,22 @@ def _as_messages(column: Column, config: Config) -> Column:
     return column._replace(rows=messages.astype(np.int64, copy=False))
 
 
+def _warn_if_unrelated(samples: Samples, origin: str) -> None:
+    """A receiver's delay puts the samples out of step with what was sent, and then every class has the same mean."""
+    counts = np.bincount(samples.messages)
+    if len(samples) < 4 * len(counts):
+        return
+    centred = samples.values - samples.values.mean(0, dtype=np.float64)
+    sums = np.stack([np.bincount(samples.messages, values) for values in centred.T], 1)
+    between_classes = (np.square(sums).sum(1) / counts).sum()
+    by_chance = (len(counts) - 1) / (len(samples) - 1)
+    if between_classes <= (0.02 + 2 * by_chance) * np.square(centred).sum():
+        warnings.warn(
+            f"The received symbols hardly depend on {origin}. Check that the two are in step, sample by sample.",
+            stacklevel=3,
+        )
+
+
 class Measurement:
     """The arrays at `path`, checked against each other and against a model's sizes. Samples count from 1."""
 
@@ -146,7 +168,9 @@ class Measurement:
             points = sent.rows[np.unique(messages, return_index=True)[1]]
             self._require_agreement((points[messages] != sent.rows).any(1))
         factor = 1.0 if 0.1 <= energy(points) <= 1.01 * self._config.symbols else energy(points) ** -0.5
-        return points * factor, Samples(self.received * factor, messages), factor
+        samples = Samples(self.received * factor, messages)
+        _warn_if_unrelated(samples, sent.origin)
+        return points * factor, samples, factor
 
     def samples(self, points: np.ndarray, complete: bool = True) -> Samples:
         """The samples of a model whose constellation is `points`. With `complete`, every message must have one."""
@@ -160,9 +184,11 @@ class Measurement:
             source, messages = labels or sent, self._match(sent, points)
             if labels:
                 self._require_agreement(labels.rows != messages)
+        samples = Samples(self.received, messages)
         if complete:
             require_every_class(source.origin, messages, len(points))
-        return Samples(self.received, messages)
+            _warn_if_unrelated(samples, source.origin)
+        return samples
 
     @staticmethod
     def _match(sent: Column, points: np.ndarray) -> np.ndarray:

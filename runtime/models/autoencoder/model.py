@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runtime.arrays import Array, from_pairs, like, namespace
+from runtime.arrays import Array, from_pairs, like, namespace, to_numpy
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.channels import Channel
 from runtime.engines.base import Runner
@@ -18,6 +18,7 @@ from runtime.models.autoencoder import regions
 from runtime.models.autoencoder.adaptation import Adaptation, Call, Trained
 from runtime.models.autoencoder.channels import CHANNELS, SymbolChannel, named_channel
 from runtime.models.autoencoder.config import Config
+from runtime.models.autoencoder.scale import stray_gain_db
 from runtime.models.autoencoder.signals import as_values, checked_messages, checked_symbols
 
 MAX_COUNT = 10**15
@@ -108,6 +109,11 @@ class Autoencoder(StageModel[Config]):
         scores = self._gathered(values, lambda engine, rows: self._outputs(call, engine, values[rows])[1])
         odds = xp.exp(scores - xp.max(scores, axis=1, keepdims=True))
         return odds / xp.sum(odds, axis=1, keepdims=True)
+
+    def stray_gain_db(self, symbols: Array) -> float:
+        """By how much the symbols are stronger than this receiver expects, or 0 where they show no such gain."""
+        values = as_values(checked_symbols(symbols, self.config.symbols))
+        return stray_gain_db(self._trained, self.adaptation, to_numpy(values))
 
     def send(self, messages: Array, channel: AnyChannel | None = None) -> Array:
         """The messages that arrive. `channel` is one of ours, or any function from symbols to symbols."""
