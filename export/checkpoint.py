@@ -1,85 +1,21 @@
-"""Reading the checkpoints that the public DeepSC code saves."""
+"""The public DeepSC code's tensors as our model."""
 
-import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
 from pydantic import ValidationError
-from safetensors.torch import load_file
 from torch import Tensor
 
+from export.statedict import LAYERS, read_tensors
 from reference import DeepSC
 from runtime.architecture import DeepSCConfig, LayerConfig
 from runtime.errors import InputError, explain
-from runtime.files import parsing, require_size
+from runtime.positions import sinusoids
 
-MAX_CHECKPOINT_BYTES = 4 << 30
-_SUFFIXES = (".pth", ".pt", ".safetensors")
-_LAYERS = re.compile(r"encoder\.enc_layers\.|decoder\.dec_layers\.")
-
-
-def find_checkpoint(path: Path) -> Path:
-    """`path` itself or, for a folder, its checkpoint with the highest number."""
-    if not path.is_dir():
-        return path
-    files = [file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES]
-    if not files:
-        raise InputError(f"{path} holds no .pth or .safetensors file.")
-    return max(files, key=lambda file: ([int(n) for n in re.findall(r"\d+", file.stem)], file.name))
-
-
-def _load(path: Path) -> object:
-    require_size(path, path.stat().st_size, MAX_CHECKPOINT_BYTES)
-    with parsing(path, "a checkpoint of safetensors, or of torch.save with its default pickle protocol") as file:
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        try:
-            return torch.load(file, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError as error:
-            if _is_before_zip(path):
-                raise InputError(
-                    "is in the format of PyTorch before 1.6, which PyTorch can no longer load without running the "
-                    "code in it. If you trust the file, convert it: "
-                    "torch.save(torch.load(OLD, map_location='cpu', weights_only=False), NEW)"
-                ) from None
-            if named := re.search(r"GLOBAL (\S+)", str(error)):
-                raise InputError(
-                    f"holds code or objects ({named[1]}) and was not loaded. "
-                    "Save only the weights: torch.save(model.state_dict(), file)."
-                ) from None
-            raise
-
-
-def _is_before_zip(path: Path) -> bool:
-    """Such a file starts with PyTorch's magic number, pickled."""
-    with path.open("rb") as file:
-        return torch.serialization.MAGIC_NUMBER.to_bytes(10, "little") in file.read(32)
-
-
-def _holds_deepsc(content: object) -> bool:
-    return isinstance(content, Mapping) and any(_LAYERS.search(str(name)) for name in content)
-
-
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    """The named tensors of a checkpoint, unwrapped. No code in the file is run."""
-    content = _load(path)
-    for wrapper in ("state_dict", "model_state_dict", "model"):
-        if isinstance(content, Mapping) and isinstance(content.get(wrapper), Mapping):
-            content = content[wrapper]
-    if not isinstance(content, Mapping):
-        raise InputError(f"{path} holds a {type(content).__name__}, not a state dict.")
-    models = {str(name): inner for name, inner in content.items() if _holds_deepsc(inner)}
-    if models and not _holds_deepsc(content):
-        if len(models) > 1:
-            raise InputError(f"{path} holds several models ({', '.join(models)}). Save the one to export by itself.")
-        (content,) = models.values()
-    return {
-        re.sub(r"^(module\.|_orig_mod\.|model\.)+", "", str(name)): tensor
-        for name, tensor in content.items()
-        if isinstance(tensor, Tensor) and not str(name).endswith("pos_encoding.pe")
-    }
+PUBLIC_MAX_TOKENS = 31
+_TABLES = {f"{side}.embedding.positions": f"{side}.pos_encoding.pe" for side in ("encoder", "decoder")}
 
 
 def public_names(config: DeepSCConfig) -> dict[str, list[str]]:
@@ -122,7 +58,7 @@ def public_names(config: DeepSCConfig) -> dict[str, list[str]]:
     return names
 
 
-def _infer_config(tensors: Mapping[str, Tensor], heads: int) -> DeepSCConfig:
+def _infer_config(tensors: Mapping[str, Tensor], heads: int, max_tokens: int) -> DeepSCConfig:
     """Read each size from several tensors by majority, so that a bad tensor is the one blamed."""
 
     def size(default: int, *sources: tuple[str, int]) -> int:
@@ -148,6 +84,7 @@ def _infer_config(tensors: Mapping[str, Tensor], heads: int) -> DeepSCConfig:
             heads=heads,
             feed_forward=hidden(512, r".*ffn\.w_1", r".*ffn\.w_2"),
         ),
+        max_tokens=max_tokens,
         encoder_layers=layers(r"encoder\.enc_layers"),
         decoder_layers=layers(r"decoder\.dec_layers"),
         channel_encoder_width=hidden(256, r"channel_encoder\.0", r"channel_encoder\.2"),
@@ -156,37 +93,88 @@ def _infer_config(tensors: Mapping[str, Tensor], heads: int) -> DeepSCConfig:
     )
 
 
-def import_deepsc(path: Path, heads: int) -> DeepSC:
-    """The fp32 model in a public checkpoint. Every faulty tensor is listed in one error."""
-    tensors = read_tensors(path)
-    if not any(map(_LAYERS.match, tensors)):
-        held = ", ".join(list(tensors)[:3]) or "none"
-        raise InputError(f"{path} is not a DeepSC checkpoint: it has no such layers (first tensors: {held}).")
-    try:
-        config = _infer_config(tensors, heads)
-    except ValidationError as error:
-        raise InputError(f"{path} cannot be imported with --heads {heads}: {explain(error)}.") from None
+def _state(path: Path, tensors: Mapping[str, Tensor], config: DeepSCConfig) -> dict[str, Tensor]:
+    """Our state dict, without positions. Every faulty tensor is listed in one error."""
     with torch.device("meta"):
         (empty := DeepSC(config)).require_size()
         wanted = empty.state_dict()
     modules = public_names(config)
     sources: dict[str, list[str]] = {}
-    faults = []
+    shapes: dict[str, list[int]] = {}
     for ours, template in wanted.items():
         module, kind = ours.rsplit(".", 1)
         sources[ours] = [f"{theirs}.{kind}" for theirs in modules[module]]
-        shape = [len(template) // len(sources[ours]), *template.shape[1:]]
         for name in sources[ours]:
-            if name not in tensors:
-                faults.append(f"{name} is missing")
-            elif list(tensors[name].shape) != shape:
-                faults.append(f"{name} has shape {list(tensors[name].shape)}, not {shape}")
-            elif not tensors[name].is_floating_point() or not tensors[name].isfinite().all():
-                faults.append(f"{name} holds NaN, infinity or integers")
-    used = {name for names in sources.values() for name in names}
-    faults += [f"{name} is no part of DeepSC" for name in tensors if name not in used]
+            shapes[name] = [len(template) // len(sources[ours]), *template.shape[1:]]
+    for name in _TABLES.values():
+        if name in tensors:
+            rows = max([1, *tensors[name].shape[:-1]])
+            shapes[name] = [1, rows, config.layer.width]
+    faults = []
+    for name, shape in shapes.items():
+        if name not in tensors:
+            faults.append(f"{name} is missing")
+        elif list(tensors[name].shape) != shape:
+            faults.append(f"{name} has shape {list(tensors[name].shape)}, not {shape}")
+        elif not tensors[name].is_floating_point() or not tensors[name].isfinite().all():
+            faults.append(f"{name} holds NaN, infinity or integers")
+    faults += [f"{name} is no part of DeepSC" for name in tensors if name not in shapes]
     if faults:
         raise InputError(f"{path} cannot be imported:\n  " + "\n  ".join(faults))
+    return {ours: torch.cat([tensors[name] for name in names]) for ours, names in sources.items()}
+
+
+def _is_sinusoid(table: Tensor) -> bool:
+    """Whether `table[positions, width]` is, within the rounding of the coarsest type that holds it."""
+    kinds = [kind for kind in (torch.float16, torch.bfloat16) if table.to(kind).float().equal(table)]
+    rounding = max((torch.finfo(kind).eps / 2 for kind in kinds), default=0)
+    error = (table - torch.tensor(sinusoids(*table.shape))).abs().max()
+    return bool(error <= rounding + 2e-4)  # the public code computes its angles in fp32
+
+
+def _own_positions(tensors: Mapping[str, Tensor], most: int) -> dict[str, Tensor]:
+    """Up to `most` rows of each position table that is not the sinusoid, under our names."""
+    tables = {ours: tensors[theirs][0, :most].float() for ours, theirs in _TABLES.items() if theirs in tensors}
+    return {name: table for name, table in tables.items() if not _is_sinusoid(table)}
+
+
+def import_deepsc(
+    path: Path, heads: int, max_tokens: int | None = None, report: Callable[[str], None] = lambda message: None
+) -> DeepSC:
+    """The fp32 model in a public checkpoint, with `heads` taken on trust."""
+    tensors = read_tensors(path, report)
+    if not any(map(LAYERS.match, tensors)):
+        held = ", ".join(list(tensors)[:3]) or "none"
+        raise InputError(f"{path} is not a DeepSC checkpoint: it has no such layers (first tensors: {held}).")
+    for name in _TABLES.values():
+        if name in tensors and tensors[name].squeeze().dim() == 2:  # some scripts have the batch's axis second, or none
+            tensors[name] = tensors[name].squeeze()[None]
+    try:
+        config = _infer_config(tensors, heads, max_tokens or PUBLIC_MAX_TOKENS)
+        state = _state(path, tensors, config)
+        if own := _own_positions(tensors, config.max_tokens):
+            rows = min(map(len, own.values()))
+            if max_tokens and rows < max_tokens:
+                raise InputError(f"The position table in {path} has {rows} rows. Give --max-tokens {rows} or less.")
+            report(f"Its position table is not the sinusoid, so the bundle holds the table's first {rows} rows.")
+            usual = torch.tensor(sinusoids(rows, config.layer.width))
+            state |= {name: own.get(name, usual)[:rows] for name in _TABLES}
+            config = _with_layer(_infer_config(tensors, heads, rows), learned_positions=True)
+    except ValidationError as error:
+        raise InputError(f"{path} cannot be imported: {explain(error)}.") from None
+    return _loaded(config, state)
+
+
+def with_heads(model: DeepSC, heads: int) -> DeepSC:
+    """The same weights, with attention cut into `heads`, which must divide the width."""
+    return _loaded(_with_layer(model.config, heads=heads), model.state_dict())
+
+
+def _with_layer(config: DeepSCConfig, **changes: object) -> DeepSCConfig:
+    return config.model_copy(update={"layer": config.layer.model_copy(update=changes)})
+
+
+def _loaded(config: DeepSCConfig, state: Mapping[str, Tensor]) -> DeepSC:
     model = DeepSC(config)
-    model.load_state_dict({ours: torch.cat([tensors[n] for n in names]) for ours, names in sources.items()})
+    model.load_state_dict(state)
     return model.eval().requires_grad_(False)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
-from runtime.architecture import Precision
+from runtime.architecture import PRECISIONS, Precision
 from runtime.bundle import Bundle, graph_file
 from runtime.device.signature import Port, least_sizes, read_signature
 from runtime.engines.base import CPU
@@ -22,10 +22,14 @@ def _rows(side: str, ports: dict[str, Port]) -> list[str]:
 
 
 def describe_graphs(bundle: Bundle, precisions: Sequence[Precision]) -> str:
+    """A page for each of the precisions, or else for the bundle's first."""
+    chosen = precisions or list(bundle.manifest.graphs)[:1] or PRECISIONS[:1]
+    return "\n\n".join(_page(bundle, precision) for precision in dict.fromkeys(chosen))
+
+
+def _page(bundle: Bundle, precision: Precision) -> str:
     """Each stage's inputs and outputs, and a `trtexec` line for the first."""
-    held = list(bundle.manifest.graphs)
-    precision = next(iter([*precisions, *held]), "fp32")
-    if precision not in held:
+    if precision not in bundle.manifest.graphs:
         raise InputError(f"The bundle has no {precision} graphs. Export it with --precision {precision} first.")
     lines = []
     graphs = {stage: graph for stage, graph in bundle.graphs(precision).items() if not stage.endswith(CPU)}

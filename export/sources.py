@@ -1,9 +1,11 @@
 """Where a model to export comes from: the package, or the public DeepSC code's files."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
-from export.checkpoint import import_deepsc
+from export.checkpoint import import_deepsc, with_heads
+from export.heads import find_heads
 from reference.storage import Source, new_source
 from reference.writer import SHIPPED
 from runtime.architecture import Shortcuts
@@ -12,23 +14,31 @@ from runtime.corpus import read_vocabulary
 from runtime.errors import InputError
 
 SHIPPED_FOLDER = Path(__file__).parent / "shipped" / "deepsc"
-DEFAULT_HEADS = 8
+_SHIPPED_HEADS = 8
 
 
 def shipped_source() -> Source:
-    model = import_deepsc(SHIPPED_FOLDER / "weights.safetensors", DEFAULT_HEADS)
+    model = import_deepsc(SHIPPED_FOLDER / "weights.safetensors", _SHIPPED_HEADS)
     source = new_source(model, "bpe", (SHIPPED_FOLDER / TOKENIZER).read_text("utf-8"), SHIPPED)
     # It was trained to guess from the channel decoder's output, and with little weight decay.
     return source._replace(shortcuts=Shortcuts())
 
 
-def checkpoint_source(checkpoint: Path, vocab: Path, heads: int) -> Source:
+def checkpoint_source(
+    checkpoint: Path,
+    vocab: Path,
+    heads: int | None = None,
+    max_tokens: int | None = None,
+    report: Callable[[str], None] = lambda message: None,
+) -> Source:
+    """The model in the public code's files. `heads` is needed only where the weights do not show them."""
     ids = read_vocabulary(vocab)
-    model = import_deepsc(checkpoint, heads)
+    model = import_deepsc(checkpoint, 1 if heads is None else heads, max_tokens, report)
     if len(ids) != model.config.vocabulary:
         raise InputError(
             f"The vocabulary {vocab} has {len(ids)} words, but {checkpoint} was trained with "
             f"{model.config.vocabulary}. Give the vocab.json of that training run."
         )
-    definition = json.dumps({"token_to_idx": dict(sorted(ids.items(), key=lambda item: item[1]))})
+    model = with_heads(model, find_heads(model, heads, report))
+    definition = json.dumps({"token_to_idx": ids})
     return new_source(model, "words", definition, f"checkpoint {checkpoint.name}")

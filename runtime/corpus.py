@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 import sys
+import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -74,6 +75,14 @@ def encode_all(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[np.ndarray, 
     return ids, counts
 
 
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone made without Git LFS has a few lines of text in place of each large file."""
+    if path.is_file():  # a pipe can be read only once
+        with path.open("rb") as file:
+            if file.read(64).startswith(b"version https://git-lfs.github.com/spec/"):
+                raise InputError(f"{path} is only a Git LFS pointer. Run git lfs pull in its repository to get it.")
+
+
 class _PlainUnpickler(pickle.Unpickler):
     """Builds lists and numbers, and nothing that could run code."""
 
@@ -84,6 +93,7 @@ class _PlainUnpickler(pickle.Unpickler):
 def read_pickled_ids(path: Path, vocabulary: int, most_bytes: int = MAX_CORPUS_BYTES) -> tuple[np.ndarray, np.ndarray]:
     """The sentences of a `train_data.pkl` or `test_data.pkl` as a tokenizer would give them, without marks."""
     require_size(path, path.stat().st_size, most_bytes)
+    refuse_lfs_pointer(path)
     with parsing(path, "a pickle") as file:
         sentences = _PlainUnpickler(file).load()
     if not isinstance(sentences, list) or not all(isinstance(sentence, list) for sentence in sentences):
@@ -98,8 +108,9 @@ def read_pickled_ids(path: Path, vocabulary: int, most_bytes: int = MAX_CORPUS_B
 
 
 def read_vocabulary(path: Path) -> dict[str, int]:
-    """The words and ids of a `vocab.json`."""
+    """The words and ids of a `vocab.json`, in the order of the ids."""
     require_size(path, path.stat().st_size, MAX_CORPUS_BYTES)
+    refuse_lfs_pointer(path)
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -114,7 +125,19 @@ def read_vocabulary(path: Path) -> dict[str, int]:
         raise InputError(f"{path} must give ids 0 to 3 to {', '.join(WORD_MARKS)}.")
     if sorted(ids.values()) != list(range(len(ids))):
         raise InputError(f"{path} must use each id from 0 to {len(ids) - 1} once.")
-    return ids
+    return dict(sorted(ids.items(), key=lambda item: item[1]))
+
+
+def cut_sentences(counts: np.ndarray, max_tokens: int) -> str:
+    """What to tell the user of sentences of `counts` tokens that do not fit a frame, or nothing if all do."""
+    lengths = counts + 2
+    if not (cut := np.count_nonzero(lengths > max_tokens)):
+        return ""
+    return (
+        f"{cut:,} of {len(counts):,} sentences are cut into several frames. With both marks, a frame holds "
+        f"{max_tokens} tokens and the longest sentence has {lengths.max():,}. "
+        "--max-tokens sets that when a model is trained or a checkpoint is exported."
+    )
 
 
 def read_frames(path: Path, config: DeepSCConfig, tokenizer: Tokenizer) -> np.ndarray:
@@ -123,8 +146,12 @@ def read_frames(path: Path, config: DeepSCConfig, tokenizer: Tokenizer) -> np.nd
     if is_pickle(path):
         ids, counts = read_pickled_ids(path, config.vocabulary)
     else:
+        refuse_lfs_pointer(path)
         lines = limited(read_lines(path), path, MAX_CORPUS_BYTES)
         ids, counts = encode_all(tokenizer, [line for line in lines if line])
     if not counts.any():
         raise InputError(f"{path} holds no text.")
-    return framing.split(ids, counts[counts > 0], config.max_tokens)[0]
+    counts = counts[counts > 0]
+    if cut := cut_sentences(counts, config.max_tokens):
+        warnings.warn(f"In {path}, {cut}", stacklevel=2)
+    return framing.split(ids, counts, config.max_tokens)[0]

@@ -91,8 +91,7 @@ def odd(odd_files, tmp_path_factory):
     from export.sources import checkpoint_source
 
     def export(path):
-        source = checkpoint_source(*odd_files, heads=4)
-        source.model.config = source.model.config.model_copy(update={"max_tokens": 12})  # spares the interpreter
+        source = checkpoint_source(*odd_files, heads=4, max_tokens=12)  # short frames spare the interpreter
         shortcuts = add_shortcuts(source.model, None, effort=0.02)
         assert shortcuts.shortlist
         assert shortcuts.guess_width

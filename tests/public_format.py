@@ -12,6 +12,13 @@ import torch
 from torch.nn import functional
 
 
+def position_table(width, rows=40, base=10000):
+    waves = [
+        [(math.cos if i % 2 else math.sin)(t / base ** (i // 2 * 2 / width)) for i in range(width)] for t in range(rows)
+    ]
+    return torch.tensor([waves])
+
+
 def random_checkpoint(words=300, width=48, hidden=100, layers=(1, 2), values=6, coder=(40, 72), seed=0):
     generator = torch.Generator().manual_seed(seed)
     tensors = {}
@@ -34,7 +41,7 @@ def random_checkpoint(words=300, width=48, hidden=100, layers=(1, 2), values=6, 
 
     for side in ("encoder", "decoder"):
         tensors[f"{side}.embedding.weight"] = torch.randn(words, width, generator=generator) * 2 / width**0.5
-        tensors[f"{side}.pos_encoding.pe"] = torch.zeros(1, 8, width)
+        tensors[f"{side}.pos_encoding.pe"] = position_table(width)
     for i in range(layers[0]):
         layer(f"encoder.enc_layers.{i}", ["mha"])
     for i in range(layers[1]):
@@ -51,7 +58,7 @@ def random_checkpoint(words=300, width=48, hidden=100, layers=(1, 2), values=6, 
     tensors["dense.weight"][words // 2 - 1 :] = 0.01
     tensors["dense.bias"][words // 2 - 1 :] = -0.02
     tensors["dense.bias"][:3] = torch.tensor([-9.0, -9.0, 3.0])  # so that frames end, after varied lengths
-    return {name: tensor.half().float() for name, tensor in tensors.items()}
+    return {name: tensor if name.endswith(".pe") else tensor.half().float() for name, tensor in tensors.items()}
 
 
 def write_vocabulary(path, words=300):
@@ -72,12 +79,7 @@ def plain_link(tensors, heads, tokens, prefix):
 
     def embed(side, ids):
         x = tensors[f"{side}.embedding.weight"][ids]
-        width = x.shape[1]
-        waves = [
-            [(math.cos if i % 2 else math.sin)(t / 10000 ** (i // 2 * 2 / width)) for i in range(width)]
-            for t in range(len(ids))
-        ]
-        return x * width**0.5 + torch.tensor(waves)
+        return x * x.shape[1] ** 0.5 + tensors[f"{side}.pos_encoding.pe"][0, : len(ids)]
 
     def attention(name, x, source, causal=False):
         parts = (linear(f"{name}.{w}", y).chunk(heads, 1) for w, y in (("wq", x), ("wk", source), ("wv", source)))

@@ -19,7 +19,9 @@ def published(request, tmp_path_factory):
         pytest.skip("the published checkpoints are not beside the repository")
 
     def export(path):
-        export_bundle(checkpoint_source(folder / checkpoint, folder / "vocab.json", heads), path, fit_guess=False)
+        source = checkpoint_source(folder / checkpoint, folder / "vocab.json")
+        assert source.model.config.layer.heads == heads
+        export_bundle(source, path, fit_guess=False)
 
     bundle = made_once(tmp_path_factory, request.param, export)
     return bundle, dict(np.load(folder / "golden.npz"))

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from export.checkpoint import read_tensors
+from export.statedict import read_tensors
 from reference.models.deepsc.corpus import read_corpus
 from reference.models.translator.corpus import read_pairs
 from reference.training.settings import choose_settings
