@@ -10,11 +10,12 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count, filterfalse, islice
+from itertools import islice
 from pathlib import Path
 
 from filelock import FileLock
 
+from reference.record import Record, old_names
 from runtime.bundle import IDENTITY, MANIFEST, Manifest, digest, read_manifest
 from runtime.errors import BundleError
 from runtime.files import exists
@@ -51,24 +52,40 @@ class Draft:
         if not (target.exists() and any(target.iterdir())):
             self.folder.replace(target)
             return None
-        expendable = self._supersedes(target)
-        names = (target.with_name(f"{target.name}.old-{n}") for n in count(1))
-        aside, spare = islice(filterfalse(os.path.lexists, names), 2)
+        old = _manifest_at(target)
+        same = old is not None and old.provenance.get(IDENTITY) == self._manifest.provenance[IDENTITY]
+        expendable = old is not None and (same or old.provenance.get("source") == SHIPPED) and _untouched(target, old)
+        aside, spare = islice(old_names(target), 2)
         _swap(self.folder.replace(aside), target, spare)
-        if not expendable:
-            return aside
-        aside.replace(self.folder)  # removed with the draft, so that no half of a bundle is ever in sight
+        if expendable:
+            aside.replace(self.folder)  # removed with the draft, so that no half of a bundle is ever in sight
+            return None
+        if not same:
+            Record(target).follow(aside)
+        return aside
+
+
+def _manifest_at(path: Path) -> Manifest | None:
+    try:
+        return read_manifest(path)
+    except BundleError:
         return None
 
-    def _supersedes(self, path: Path) -> bool:
-        """Whether `path` holds just this model or the shipped one, and no file of the user's."""
-        try:
-            old = read_manifest(path)
-        except BundleError:
+
+def _untouched(bundle: Path, manifest: Manifest) -> bool:
+    """Whether every file in `bundle` is one that was written there, and is as it was written."""
+    for path in bundle.rglob("*"):
+        if path.is_symlink():
             return False
-        same = old.provenance.get(IDENTITY) == self._manifest.provenance[IDENTITY]
-        held = {file.relative_to(path).as_posix() for file in path.rglob("*") if not file.is_dir()}
-        return (same or old.provenance.get("source") == SHIPPED) and held <= {MANIFEST, *old.files}
+        name = path.relative_to(bundle).as_posix()
+        if path.is_dir() or name == MANIFEST:
+            continue
+        if name not in manifest.files:
+            return False
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != manifest.files[name]:
+                return False
+    return True
 
 
 def _swap(new: Path, old: Path, spare: Path) -> None:

@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import export.build
-from export.checkpoint import find_checkpoint, import_deepsc
+from export.checkpoint import import_deepsc
 from export.sources import checkpoint_source, read_vocabulary
 from reference.storage import bundle_source, save_bundle
 from runtime import BundleError, InputError, ParityError
 from runtime.bundle import Bundle
+from tests.conftest import ROOT
 from tests.public_format import random_checkpoint, write_vocabulary
 from tests.test_text import MakesFolder
 
@@ -57,12 +58,6 @@ def test_a_checkpoint_from_before_zip_files_is_named_and_its_conversion_works(tm
         import_deepsc(old, 4)
     exec(str(error.value).partition("convert it: ")[2], {"torch": torch, "OLD": old, "NEW": new})
     assert torch.equal(import_deepsc(new, 4).output.weight, TENSORS["dense.weight"])
-
-
-def test_a_folder_gives_its_last_checkpoint(tmp_path):
-    for name in ("checkpoint_9.pth", "checkpoint_80.pth", "notes_99.txt"):
-        (tmp_path / name).touch()
-    assert find_checkpoint(tmp_path).name == "checkpoint_80.pth"
 
 
 @given(st.floats(0, 0.999), st.sampled_from(["zip", "safetensors"]))
@@ -177,6 +172,15 @@ def test_nothing_that_cannot_be_made_again_is_overwritten(odd, shipped, tmp_path
     assert (save_bundle(mine, out) / "notes.txt").read_text() == "mine"
     before = contents(out)
     assert contents(save_bundle(bundle_source(shipped), out)) == before
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "onnx/fp32/decode.onnx", "manifest.json"])
+def test_a_bundle_with_an_edited_file_is_kept(tmp_path, name):
+    out = shutil.copytree(ROOT / "tests/released/deepsc", tmp_path / "bundle")
+    source = bundle_source(out)
+    (out / name).write_text("mine")
+    before = contents(out)
+    assert contents(save_bundle(source, out)) == before
 
 
 def test_a_folder_that_is_no_bundle_is_refused(odd, tmp_path):

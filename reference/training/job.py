@@ -14,11 +14,10 @@ from pydantic import ValidationError
 
 from reference.storage import Source, save_bundle
 from reference.training.folder import Folder
-from reference.training.log import as_plot
 from reference.training.run import Run
 from reference.training.settings import choose_settings
 from reference.writer import require_destination
-from runtime.bundle import MANIFEST
+from runtime.bundle import IDENTITY
 from runtime.cuda import open_gpu
 from runtime.errors import InputError, TrainingError, explain
 from runtime.models import part
@@ -39,13 +38,17 @@ def train(
     settings, out = choose_settings(model, preset, Path(config) if config else None, flags), Path(out)
     with ExitStack() as stack:
         place = stack.enter_context(_placed(device))
-        folder = Folder(out, lambda: {"model": model, "processes": run.processes} | settings.fingerprint())
+        folder = Folder(
+            out,
+            describe=lambda: {"model": model, "processes": run.processes} | settings.fingerprint(),
+            note=lambda message: run.note(message),
+        )
         run: Run = Run(settings.seed, place, folder, quiet)
         needed = [True]
         if not run.rank:
             require_destination(out)
             stack.enter_context(_locked(folder))
-            needed[0] = _prepare(run, folder, resume, (out / MANIFEST).exists())
+            needed[0] = _prepare(run, folder, resume, out)
         if run.processes > 1:
             torch.distributed.broadcast_object_list(needed)
         if not needed[0]:
@@ -56,13 +59,12 @@ def train(
             run.note("Interrupted. The same command with --resume goes on from the last checkpoint.")
             raise
         if not run.rank:
+            folder.begin()  # for a model that needed no phase of training
             if kept := save_bundle(source, out):
                 run.note(f"What {out} held before is now at {kept}.")
+            folder.finish(run.history, source.provenance[IDENTITY])
             if run.history:
-                folder.write("losses.png", as_plot(run.history))
                 run.note(f"The loss log and its plot are in {folder.path}.")
-            folder.record(finished=True)
-            folder.tidy()
 
 
 def train_source(model: str, settings: Any, run: Run) -> Source:
@@ -82,7 +84,7 @@ def train_source(model: str, settings: Any, run: Run) -> Source:
     return source
 
 
-def _prepare(run: Run, folder: Folder, resume: bool, written: bool) -> bool:
+def _prepare(run: Run, folder: Folder, resume: bool, out: Path) -> bool:
     """Whether there is anything to train. No checkpoint is ever overwritten by another run."""
     folder.tidy()
     if folder.started:
@@ -93,7 +95,7 @@ def _prepare(run: Run, folder: Folder, resume: bool, written: bool) -> bool:
             )
         if not resume:
             raise InputError(f"{folder.path} holds an unfinished run. Add --resume, or delete that folder.")
-    elif resume and written and folder.finished and not folder.differences():
+    elif resume and folder.describes(out) and not folder.differences():
         run.note("That run has already finished.")
         return False
     elif resume:

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from reference.training.folder import Checkpoint, Folder
 from reference.training.learner import Learner, under
-from reference.training.log import as_csv
 from reference.training.schedule import Schedule
 from reference.training.task import Step, Task
 from runtime import console
@@ -62,7 +61,7 @@ class Run:
         Whether the phase is trained or restored, PyTorch's generator is left in the same state.
         """
         if self._folder and not self.rank:
-            self._folder.record()  # not before now, so that a run whose data is refused changes nothing
+            self._folder.begin()  # not before now, so that a run whose data is refused changes nothing
         pairs = [(task, schedule), *filter(None, [companion])]
         learners = [Learner(*pair, self.device, self.processes) for pair in pairs]
         tensors, facts = self._checkpoint(phase) or ({}, {"rows": [], "best": {}})
@@ -125,7 +124,7 @@ class Run:
         if self._folder and not self.rank:
             states = {str(i): learner.state() for i, learner in enumerate(learners)} | {"best": best}
             tensors = {f"{owner}.{name}": x for owner, state in states.items() for name, x in state.items()}
-            self._folder.write("losses.csv", as_csv(self.history))  # first, since a saved step is not logged again
+            self._folder.log(self.history)  # first, since a saved step is not logged again
             self._folder.save(phase, tensors, facts)
 
     @contextmanager

@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, Field, ValidationError
 
@@ -17,6 +17,13 @@ from runtime.models import part
 _MAX_TOML_BYTES = 1 << 20
 
 
+class Overruled(NamedTuple):
+    """What holds in place of a setting, and why. With a `value` of None, the setting has no meaning."""
+
+    value: object
+    reason: str
+
+
 class TrainingSettings(Frozen):
     """Each field is a flag and a TOML key, with its description as help. `PRESETS["default"]` may give its default."""
 
@@ -24,10 +31,14 @@ class TrainingSettings(Frozen):
 
     seed: int = Field(default=0, ge=0, lt=2**63, description="Decides the split, the weights and every draw.")
 
+    def overruled(self) -> dict[str, Overruled]:
+        """The settings that others leave without effect. A user who gives one another value is refused."""
+        return {}
+
     def fingerprint(self) -> dict[str, Any]:
-        """The settings as JSON, with a hash of the content in place of each path."""
+        """The settings that have an effect, as JSON, with a hash of the content in place of each path."""
         paths = {name: content_hash(value) for name, value in self if isinstance(value, Path) and value.exists()}
-        return self.model_dump(mode="json") | paths
+        return self.model_dump(mode="json", exclude=set(self.overruled())) | paths
 
 
 def content_hash(*paths: Path) -> str:
@@ -72,4 +83,16 @@ def choose_settings(
     if empty := [name for name in paths if written.get(name) == ""]:
         raise InputError(f"{config} gives an empty path as {empty[0]}. Fill it in, or leave the line out.")
     placed = {name: config.parent / os.path.expanduser(path) for name, path in paths.items() if config}
-    return settings.model_copy(update=placed)
+    settings = settings.model_copy(update=placed)
+    _refuse_overruled(settings, {*written, *(flags or {})})
+    return settings
+
+
+def _refuse_overruled(settings: TrainingSettings, given: set[str]) -> None:
+    faults = [
+        f"--{name.replace('_', '-')} {getattr(settings, name)} would have no effect: {reason}. Leave it out."
+        for name, (value, reason) in settings.overruled().items()
+        if name in given and getattr(settings, name) != value
+    ]
+    if faults:
+        raise InputError("\n".join(faults))

@@ -2,10 +2,9 @@
 
 import re
 import shutil
-import tarfile
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from io import StringIO
 from itertools import compress, pairwise
@@ -15,29 +14,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reference.models.deepsc.texts import find_texts
 from reference.pieces import learn_pieces, vocabulary_size
+from reference.training.splits import listed
 from runtime import framing
 from runtime.bundle import TokenizerKind
 from runtime.corpus import (
     WORD_MARKS,
+    cut_sentences,
     encode_all,
-    is_gzipped,
     is_pickle,
     limited,
-    lines_of,
-    read_lines,
     read_pickled_ids,
     read_vocabulary,
 )
 from runtime.errors import InputError, LossyTextWarning
-from runtime.files import exists, parsing
+from runtime.files import exists
 from runtime.tokenizer import load_tokenizer, pieces
 
 MAX_TRAINING_BYTES = 512 << 20
 _MOST_VALIDATION_SENTENCES = 1000
 _PUBLIC_PIECES = range(5, 30)
 _TAG_LINE = re.compile(r"\s*<(P|CHAPTER|SPEAKER)\b[^>]*>\s*", re.IGNORECASE)
-_TEXT_FILE = re.compile(r"[^.].*\.(txt|en)(\.gz)?", re.IGNORECASE)
 
 
 class Vocabulary(NamedTuple):
@@ -80,38 +78,9 @@ def sample_folder() -> Path:
     )
 
 
-def _english(names: Iterable[Path]) -> set[Path]:
-    """Europarl's text files, and of several languages' folders only the English one."""
-    texts = {name for name in names if _TEXT_FILE.fullmatch(name.name)}
-    return {name for name in texts if name.parent.name.lower() in ("en", "english")} or texts
-
-
-def _lines(path: Path) -> Iterator[str]:
-    if path.is_dir():
-        if not (files := _english(filter(Path.is_file, path.rglob("*")))):
-            raise InputError(f"{path} holds no .txt or .en file.")
-        for file in sorted(files):
-            yield from read_lines(file)
-    elif path.name.lower().endswith((".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")):
-        yield from _archived_lines(path)
-    else:
-        yield from read_lines(path)
-
-
-def _archived_lines(path: Path) -> Iterator[str]:
-    """Nothing is unpacked to disk. Files are read in the archive's order, since a gzip stream cannot jump back."""
-    with parsing(path, "a tar archive") as content, tarfile.open(fileobj=content) as archive:
-        members = [member for member in archive if member.isfile()]
-        if not (wanted := _english(Path(member.name) for member in members)):
-            raise InputError("holds no .txt or .en file.")
-        for member in members:
-            if (name := Path(member.name)) in wanted and (file := archive.extractfile(member)):
-                yield from lines_of(file, f"({name})", is_gzipped(name))
-
-
-def _read_sentences(path: Path, left_out: Counter[str]) -> list[str]:
+def _read_sentences(lines: Iterable[str], left_out: Counter[str]) -> list[str]:
     sentences = []
-    for line in limited(_lines(path), path, MAX_TRAINING_BYTES):
+    for line in lines:
         if not line:
             left_out["blank"] += 1
         elif _TAG_LINE.fullmatch(line):
@@ -147,9 +116,8 @@ def _pickled(path: Path, known: Vocabulary | None) -> tuple[np.ndarray, np.ndarr
 
 
 def _encoded(
-    path: Path, kind: str, most: int, known: Vocabulary | None, left_out: Counter[str]
+    sentences: list[str], kind: str, most: int, known: Vocabulary | None, left_out: Counter[str]
 ) -> tuple[np.ndarray, np.ndarray, Vocabulary]:
-    sentences = _read_sentences(path, left_out)
     if not known and kind == "words":
         sentences, known = _by_public_rules(sentences, most, left_out)
     elif not known:
@@ -167,10 +135,12 @@ def read_corpus(
     Sentences count as the same where their tokens are. One that is too long for a frame takes several.
     """
     left_out: Counter[str] = Counter()
+    texts = find_texts(path)
     if is_pickle(path):
         ids, counts, vocabulary = _pickled(path, known)
     else:
-        ids, counts, vocabulary = _encoded(path, kind, most_words, known, left_out)
+        lines = limited(texts.lines(), path, MAX_TRAINING_BYTES)
+        ids, counts, vocabulary = _encoded(_read_sentences(lines, left_out), kind, most_words, known, left_out)
     spans = compress(enumerate(pairwise([0, *counts.cumsum().tolist()])), counts)
     distinct = np.fromiter({ids[start:end].tobytes(): i for i, (start, end) in spans}.values(), np.int64)
     left_out.update({"no known word": int((counts == 0).sum()), "repeated": np.count_nonzero(counts) - len(distinct)})
@@ -180,8 +150,13 @@ def read_corpus(
         raise InputError(f"{path} holds {found}{f' ({reasons})' if reasons else ''}. Training needs at least two.")
     order = np.random.default_rng(seed).permutation(distinct)
     held = min(_MOST_VALIDATION_SENTENCES, -(-len(order) // 10))
-    note(f"Read {path}: {len(order) - held:,} sentences to train on and {held:,} to validate on.")
+    read = f"{listed(texts.used)} in {path}" if texts.used else path
+    note(f"Read {read}: {len(order) - held:,} sentences to train on and {held:,} to validate on.")
     note(f"Left out {left_out.total():,} lines{f': {reasons}' if reasons else ''}.")
+    if texts.held_out:
+        note(f"Not read, as they are named as test or validation data: {listed(texts.held_out)}.")
+    if cut := cut_sentences(counts[distinct], max_tokens):
+        note(cut)
 
     def frames(sentences: np.ndarray) -> np.ndarray:
         chosen = np.bincount(sentences, minlength=len(counts)) > 0

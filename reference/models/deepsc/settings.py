@@ -5,8 +5,12 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from reference.models.deepsc.texts import find_texts
 from reference.training.sequences import TransformerSettings
+from reference.training.settings import Overruled
+from runtime.bundle import Bundle
 from runtime.channels import CHANNELS
+from runtime.corpus import is_pickle
 
 
 class Settings(TransformerSettings):
@@ -41,6 +45,33 @@ class Settings(TransformerSettings):
         if self.snr_low > self.snr_high:
             raise ValueError(f"snr_low ({self.snr_low:g}) is above snr_high ({self.snr_high:g})")
         return self
+
+    def overruled(self) -> dict[str, Overruled]:
+        found = {}
+        if self.channel == "awgn":
+            found |= dict.fromkeys(("faded", "least_gain"), Overruled(0, "the awgn channel does not fade"))
+        elif not self.faded:
+            reason = "with --faded 0, every frame gets AWGN"
+            found |= {"channel": Overruled("awgn", reason), "least_gain": Overruled(0, reason)}
+        if self.scrambled == 1:
+            found["replaced"] = Overruled(1, "with --scrambled 1, all tokens of any frame may be replaced")
+        if self.start:
+            manifest = Bundle(self.start, graphs=False, model="deepsc").manifest
+            sizes = manifest.architecture.model_dump()
+            for name, value in (sizes | sizes["layer"] | {"tokenizer": manifest.tokenizer}).items():
+                if name in Settings.model_fields:
+                    found[name] = Overruled(value, f"the --start bundle decides it, and has {value}")
+        elif self.data and is_pickle(self.data):
+            reason = "a .pkl holds the words of the vocab.json beside it"
+            found |= {"tokenizer": Overruled("words", reason), "vocabulary": Overruled(None, reason)}
+        return found
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Version 0.3.0 trained on test and validation files too, so a run of it that had any is another run."""
+        settings = super().fingerprint()
+        if self.data and find_texts(self.data).held_out:
+            settings["data"] += " without its test and validation files"
+        return settings
 
 
 PRESETS: dict[str, dict[str, Any]] = {

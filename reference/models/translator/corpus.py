@@ -4,10 +4,12 @@ import html
 import re
 from pathlib import Path
 
-from runtime.corpus import MAX_CORPUS_BYTES, limited, read_lines
+from reference.training.splits import TEST, TRAINING, VALIDATION, splits_named
+from runtime.corpus import MAX_CORPUS_BYTES, limited, read_lines, refuse_lfs_pointer
 from runtime.errors import InputError
 
-TRAINING, VALIDATION, TEST = ("train",), ("val", "dev"), ("test", "tst")
+__all__ = ["TEST", "TRAINING", "VALIDATION", "Pair", "find_pairs", "read_pairs"]
+
 _SEGMENT = re.compile(r"\s*<seg\b[^>]*>(.*)</seg>\s*")
 _TAG_LINE = re.compile(
     r"\s*<(\?xml|/?(url|keywords|speaker|talkid|title|description|reviewer|translator|transcript|doc|mteval"
@@ -17,19 +19,23 @@ _TAG_LINE = re.compile(
 Pair = tuple[Path, Path]
 
 
-def find_pairs(path: Path, source: str, target: str, kinds: tuple[str, ...] = ()) -> list[Pair]:
+def find_pairs(path: Path, source: str, target: str, split: str = TRAINING) -> list[Pair]:
     """Files that differ only in ending in `.source` and `.target`, before any `.xml`, `.txt` or `.gz`.
 
-    `path` is a folder, where a name must hold one of `kinds`, or one of the two files, or their common start.
+    `path` is a folder, where a name must stand for `split` alone, or one of the two files, or their common start.
     """
     ending = re.compile(rf"(.*)[._-]({re.escape(source)}|{re.escape(target)})(\.xml|\.txt)?(\.gz)?", re.IGNORECASE)
     sides: dict[str, dict[str, Path]] = {}
+    named: dict[str, set[str]] = {}
     for file in sorted((path if path.is_dir() else path.parent).iterdir(), reverse=True):
         if file.is_file() and not file.name.startswith(".") and (match := ending.fullmatch(file.name)):
             sides.setdefault(match[1].lower(), {})[match[2].lower()] = file
+            named[match[1].lower()] = splits_named(match[1])
     if path.is_dir():
-        stems = [stem for stem in sides if any(re.search(rf"(?<![a-z]){kind}", stem) for kind in kinds)]
-        stems = stems or ([*sides] if kinds == TRAINING and len(sides) == 1 else [])
+        stems = [stem for stem in sides if named[stem] == {split}]
+        unnamed = [stem for stem in sides if not named[stem]]
+        if not stems and split == TRAINING and len(unnamed) == 1:
+            stems = unnamed
     else:
         stems = [(match[1] if (match := ending.fullmatch(path.name)) else path.name).lower()]
     return [
@@ -39,6 +45,7 @@ def find_pairs(path: Path, source: str, target: str, kinds: tuple[str, ...] = ()
 
 def _sentences(path: Path) -> list[str]:
     """Without the blank lines at the very end."""
+    refuse_lfs_pointer(path)
     sentences, blanks = [], 0
     for line in limited(read_lines(path), path, MAX_CORPUS_BYTES):
         if (segment := _SEGMENT.fullmatch(line)) or not _TAG_LINE.match(line):

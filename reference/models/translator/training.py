@@ -16,6 +16,7 @@ from reference.storage import Source, new_source
 from reference.training import ByLength, Run, Step, Task
 from reference.training.sequences import TransformerSettings, trimmed, validate_tokens
 from reference.training.settings import content_hash
+from reference.training.splits import listed
 from runtime import framing
 from runtime.architecture import PAD
 from runtime.corpus import encode_all
@@ -42,6 +43,7 @@ class Settings(TransformerSettings):
         if not (training := corpus.find_pairs(self.data, self.source, self.target, corpus.TRAINING)):
             raise InputError(
                 f"There is no pair of files such as train.{self.source} and train.{self.target} at {self.data}. "
+                "Those named as test or validation data are not trained on. "
                 "For other endings, set --source and --target."
             )
         found = corpus.find_pairs(training[0][0].parent, self.source, self.target, corpus.VALIDATION)
@@ -116,9 +118,11 @@ def train(settings: Settings, run: Run) -> Source:
     )
     config = settings.sizes(Config, vocabulary=vocabulary_size(definition))
     training, validation = (_framed(own, load_tokenizer("bpe", definition), config.max_tokens) for own in (pairs, held))
+    if validation_files:
+        run.note(f"Read {listed([file for pair in validation_files for file in pair])} to validate on.")
     run.note(
-        f"Read {len(read):,} pairs from {', '.join(str(pair[0]) for pair in files)}. Left out: {blank:,} with no word "
-        f"on one side, {len(pairs) - len(training[0]):,} of over {config.max_tokens} tokens, and "
+        f"Read {len(read):,} pairs from {listed([file for pair in files for file in pair])}. Left out: {blank:,} with "
+        f"no word on one side, {len(pairs) - len(training[0]):,} of over {config.max_tokens} tokens, and "
         f"{len(read) - blank - len(pairs):,} whose source is among the {len(held):,} validation pairs."
     )
     if not (len(training[0]) and len(validation[0])):
