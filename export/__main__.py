@@ -53,7 +53,7 @@ def export(
     data: Annotated[Path | None, typer.Option(help="Typical text, or a .pkl, to fit deepsc's guess head to.")] = None,
     guess: Annotated[
         bool | None,
-        typer.Option(help="Try a guess head, which speeds up small batches. By default one is tried where none was."),
+        typer.Option(help="Try a guess head, which speeds up small batches. By default a first export does."),
     ] = None,
     trt: Annotated[bool, typer.Option("--trt", help="Also build TensorRT plans (the trt or trt-rtx extra).")] = False,
     describe: Annotated[

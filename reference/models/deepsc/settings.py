@@ -47,7 +47,7 @@ class Settings(TransformerSettings):
         return self
 
     def overruled(self) -> dict[str, Overruled]:
-        found = {}
+        found: dict[str, Overruled] = {}
         if self.channel == "awgn":
             found |= dict.fromkeys(("faded", "least_gain"), Overruled(0, "the awgn channel does not fade"))
         elif not self.faded:
