@@ -9,17 +9,19 @@ import numpy as np
 import typer
 
 from bench.adapters import adapters
+from bench.arguments import Command, Group
+from bench.outputs import OutputFile
 from bench.sweep.command import sweep
 from bench.systems import PEERS, SUITE, Case, Spec
 from bench.trained import AnyEngine, best_device
 from bench.training import train
 from bench.workload import SAMPLES, default_bundle
 from runtime import console
-from runtime.architecture import DeepSCConfig, Precision
+from runtime.architecture import PRECISIONS, DeepSCConfig
 from runtime.bundle import Bundle
 from runtime.corpus import read_frames, read_lines
 from runtime.engines.choice import ENGINES, EngineOptions, open_engine
-from runtime.errors import InputError, ParityError
+from runtime.errors import EngineUnavailableError, InputError, ParityError
 from runtime.models import parts
 from runtime.options import EnginePrecision
 from runtime.search import Search
@@ -45,7 +47,13 @@ def _require(kind: str, given: list[str] | None, *known: str) -> None:
             raise InputError(f"There is no {kind} {name!r}. Choose from {', '.join(known)}.")
 
 
-@app.callback(invoke_without_command=True)
+def _cases(channels: list[str], snrs: list[float], beams: list[int], frames: list[str]) -> list[Case]:
+    """Every combination, once. With no channel, the SNR makes no difference."""
+    cases = map(Case._make, product(map(str.lower, channels), snrs, beams, frames))
+    return list(dict.fromkeys(case._replace(snr_db=snrs[0]) if case.channel == "none" else case for case in cases))
+
+
+@app.callback(cls=Group, invoke_without_command=True)
 def benchmark(
     context: typer.Context,
     bundle: BundleOption = None,
@@ -53,7 +61,10 @@ def benchmark(
     engine: Annotated[
         list[str] | None, typer.Option(help="auto, fused, trt, onnx-cuda, onnx or torch; by default all that can run.")
     ] = None,
-    precision: Annotated[Precision | None, typer.Option(help="By default all that the bundle has.")] = None,
+    precision: Annotated[
+        list[str] | None,
+        typer.Option(help="fp32, fp16 or int8; by default the engine's own, and for onnx all that the bundle has."),
+    ] = None,
     peer: Annotated[
         list[str] | None, typer.Option(help="eager, compiled, ctranslate2 or none; by default all that can run.")
     ] = None,
@@ -77,7 +88,8 @@ def benchmark(
 ) -> None:
     """With no command, measure DeepSC's latency, throughput, memory and parity, on each engine and beside peers.
 
-    --engine, --peer, --channel, --snr, --beam, --frames and --batch may be repeated. A command's options follow it.
+    --engine, --precision, --peer, --channel, --snr, --beam, --frames and --batch may be repeated. A command's options
+    follow it.
     """
     if command := context.invoked_subcommand:
         for option in context.command.params:
@@ -85,25 +97,30 @@ def benchmark(
                 raise InputError(f"{option.opts[0]} comes before {command}, where it has no effect. Put it after.")
         return
     _require("engine", engine, "auto", *ENGINES, "torch")
+    _require("precision", precision, *PRECISIONS)
     _require("peer", peer, *PEERS, "none")
+    if peer and "none" in peer and set(peer) != {"none"}:
+        raise InputError("--peer none cannot go with another --peer.")
     _require("choice of frames", frames, "all", "short", "long")
     if not 0 < seconds <= 3600:
         raise InputError("--seconds must be above 0 and at most 3600.")
-    if json_file and not json_file.absolute().parent.is_dir():
-        raise InputError(f"There is no folder {json_file.parent} for --json.")
-    cases = list(
-        dict.fromkeys(map(Case._make, product(channel or ["awgn"], snr or [12.0], beam or [1], frames or ["all"])))
-    )
+    saved = OutputFile(json_file, "--json") if json_file else None
+    cases = _cases(channel or ["awgn"], snr or [12.0], beam or [1], frames or ["all"])
     if suite and (channel or snr or beam or frames):
         raise InputError("--suite chooses the channels, SNRs, beams and frames by itself.")
+    if snr and all(case.channel == "none" for case in cases):
+        raise InputError("--snr has no effect with --channel none. Leave one of them out.")
+    if peer and "eager" in peer and all(case.beam > 1 for case in cases):
+        raise InputError("The eager peer has no beam search. Add --beam 1, or choose another --peer.")
     cases = SUITE if suite else cases
     for case in cases:
         case.medium(), Search(case.beam)
     opened, tokens = _workload(bundle, data)
+    asked = [kind for kind in PRECISIONS if kind in (precision or [])]
     specs: list[Spec] = []
-    for name in engine or [*ENGINES, "torch"]:
-        every = opened.manifest.graphs if name == "onnx" and not precision else {}
-        specs += [Spec(name, kind) for kind in every] or [Spec(name, precision)]
+    for name in dict.fromkeys(engine or [*ENGINES, "torch"]):
+        kinds = asked or (opened.manifest.graphs if name == "onnx" else [])
+        specs += [Spec(name, kind) for kind in kinds] or [Spec(name)]
     from bench.report import add_ratios, print_report
     from bench.run import Options, run_benchmark
 
@@ -113,14 +130,17 @@ def benchmark(
     results = run_benchmark(opened.path, tokens, options)
     add_ratios(results)
     print_report(results)
-    if json_file:
-        json_file.write_text(json.dumps(results, indent=2) + "\n")
+    if saved:
+        saved.write(json.dumps(results, indent=2).encode() + b"\n")
     parities = [(row["name"], row["parity"]) for case in results["cases"] for row in case["systems"]]
     if failed := {name for name, parity in parities if parity and not parity["passed"]}:
         raise ParityError(f"Parity with torch failed for {', '.join(sorted(failed))}.")
+    measured = {row["precision"] for case in results["cases"] for row in case["systems"] if not row["peer"]}
+    if missing := [kind for kind in asked if kind not in measured]:
+        raise EngineUnavailableError(f"No engine could measure {' or '.join(missing)}, for the reasons above.")
 
 
-@app.command()
+@app.command(cls=Command)
 def text(
     bundle: BundleOption = None,
     data: Annotated[Path, typer.Option(help="A text file.", show_default="200 sample sentences")] = SAMPLES,
@@ -135,7 +155,7 @@ def text(
     time_texts(opened.path, Spec(engine, precision), [line for line in read_lines(data) if line.strip()], count)
 
 
-@app.command()
+@app.command(cls=Command)
 def tune(bundle: BundleOption = None, data: DataOption = SAMPLES) -> None:
     """Check and time the fused engine's launch settings. It needs a GPU."""
     opened, frames = _workload(bundle, data)
@@ -145,7 +165,7 @@ def tune(bundle: BundleOption = None, data: DataOption = SAMPLES) -> None:
     tune_settings(opened.path, frames)
 
 
-@app.command()
+@app.command(cls=Command)
 def plot(
     runs: Annotated[list[Path], typer.Argument(help="JSON files of runs with a peer, up to 64 MiB and a panel each.")],
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")],
@@ -153,13 +173,14 @@ def plot(
     """Plot the speed-ups in files that --json wrote."""
     if out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError("--out must name a .png, .pdf or .svg file.")
+    saved = OutputFile(out, "plot")
     from bench.plot import plot_speedups
 
-    plot_speedups(runs, out)
+    saved.write(plot_speedups(runs, out.suffix.lower().removeprefix(".")))
 
 
 for command in sweep, train, adapters:
-    app.command()(command)
+    app.command(cls=Command)(command)
 for name, purpose in (
     ("reproduce", "Train a model and score it beside published figures."),
     ("speed", "Time a model other than DeepSC beside its peers."),
@@ -167,7 +188,7 @@ for name, purpose in (
     app.add_typer(group := typer.Typer(help=purpose), name=name)
     for model, module in parts("bench", "commands"):
         if hasattr(module, name):
-            group.command(model)(getattr(module, name))
+            group.command(model, cls=Command)(getattr(module, name))
 
 
 if __name__ == "__main__":

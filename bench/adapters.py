@@ -15,7 +15,8 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from bench.race import Seconds, markdown, race
+from bench.arguments import Command, refuse_beside
+from bench.race import markdown, race
 from bench.workload import SAMPLES, default_bundle
 from runtime import AWGN, Frames, InputError, Link, LossyTextWarning, console
 from runtime.corpus import read_lines
@@ -91,13 +92,17 @@ def adapters(
     data: Annotated[Path, typer.Option(help="A text file.", show_default="200 sample sentences")] = SAMPLES,
     engine: Engine = "auto",
     threads: Threads = None,
-    batch: Annotated[int, typer.Option(min=1, max=100_000, help="Texts in a call.")] = 64,
-    seconds: Seconds = 2.0,
+    batch: Annotated[int | None, typer.Option(min=1, max=100_000, help="Texts in a call; by default 64.")] = None,
+    seconds: Annotated[float | None, typer.Option(help="How long to time each cell; by default 2.")] = None,
     calls: Annotated[
         int | None, typer.Option(min=2, help="Make this many small calls instead, and report memory on the way.")
     ] = None,
 ) -> None:
     """Time the Sionna and GNU Radio blocks beside the bare calls. One of the two must be installed."""
+    if calls:
+        refuse_beside("--calls", batch=batch, seconds=seconds)
+    batch = batch or 64
+    seconds = 2.0 if seconds is None else seconds
     if not (lines := list(islice(filter(str.strip, read_lines(data)), 100_000))):
         raise InputError(f"{data} holds no text.")
     if not (tools := [pairs for name, pairs in _TOOLS.items() if find_spec(name)]) and not calls:
@@ -116,5 +121,5 @@ def adapters(
 
 if __name__ == "__main__":
     app = console.application()
-    app.command()(adapters)
+    app.command(cls=Command)(adapters)
     console.run(app)

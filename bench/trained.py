@@ -6,9 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
+from bench.outputs import Outputs
 from runtime import console
 from runtime.architecture import Precision
-from runtime.bundle import read_manifest
+from runtime.bundle import MANIFEST, read_manifest
+from runtime.files import exists
 from runtime.model import Model
 
 AnyEngine = Annotated[str, typer.Option(help="auto, fused, trt, onnx-cuda, onnx or torch.")]
@@ -25,6 +27,14 @@ def trained_bundle(model: str, out: Path, precisions: Sequence[Precision] = ("fp
     if set(precisions) - set(read_manifest(bundle).graphs):
         export_bundle(bundle_source(bundle), bundle, precisions, report=console.note)
     return bundle
+
+
+def model_outputs(model: str, out: Path, names: Sequence[str]) -> Outputs:
+    """For the files of these names that `reproduce` writes beside `trained_bundle`."""
+    bundle = out / "bundle"
+    outputs = Outputs(out, f"reproduce {model}")
+    outputs.claim(names, ours=exists(bundle / MANIFEST) and read_manifest(bundle).architecture.model == model)
+    return outputs
 
 
 def best_device() -> str:

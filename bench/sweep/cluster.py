@@ -3,7 +3,7 @@
 import logging
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,7 +13,7 @@ from distributed import Client, KilledWorker, Worker, WorkerPlugin, as_completed
 from distributed.comm import get_address_host_port
 
 from bench.sweep.grid import Cell
-from bench.sweep.runners import Loaded, Task, load_systems
+from bench.sweep.runners import Loaded, Task, load_systems, perform
 from bench.sweep.study import Study
 from bench.sweep.tally import Tally
 from runtime import console
@@ -66,11 +66,11 @@ def _load(name: str) -> Loaded:
     return _residence(name).open()[1]
 
 
-def _measure(task: Task, name: str, engines: list[tuple[str, str]]) -> tuple[Task, Tally]:
+def _measure(task: Task, earlier: Tally | None, name: str, engines: list[tuple[str, str]]) -> tuple[Task, Tally]:
     study, loaded = _residence(name).open()
     if list(loaded.engines.values()) != engines:
         raise EngineUnavailableError("The workers chose different engines. Name one with --engine.")
-    return task, study.measure(_residence(name).cells[task.cell], task.part)
+    return task, perform(study, _residence(name).cells[task.cell], task.part, earlier)
 
 
 class ClusterRunner:
@@ -84,11 +84,12 @@ class ClusterRunner:
         self._engines = list(loaded.engines.values())
         return loaded
 
-    def run(self, tasks: Sequence[Task], keep: Callable[[Task, Tally], None]) -> None:
+    def run(self, tasks: Mapping[Task, Tally | None], keep: Callable[[Task, Tally], None]) -> None:
         # A result is let go once it is kept, or Dask would compute it again when its worker dies.
         finished = as_completed(loop=self._client.loop, with_results=True)
-        for place, task in enumerate(tasks):
-            finished.add(self._client.submit(_measure, task, self._name, self._engines, pure=False, priority=-place))
+        for place, (task, earlier) in enumerate(tasks.items()):
+            arguments = task, earlier, self._name, self._engines
+            finished.add(self._client.submit(_measure, *arguments, pure=False, priority=-place))
         for _, result in finished:
             if isinstance(result, BaseException):
                 raise result

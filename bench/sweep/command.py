@@ -6,12 +6,14 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
+from bench.models.deepsc.similarity import Embedder
 from bench.sweep.ranges import parse_numbers
-from bench.sweep.run import require_runner, run_sweep
+from bench.sweep.run import check_settings, require_runner, run_sweep
 from bench.sweep.settings import Settings
 from bench.trained import AnyEngine
 from bench.workload import default_bundle
 from runtime import console
+from runtime.bundle import default_path
 from runtime.channels import Equalizer, Fading
 from runtime.models import part
 from runtime.options import LengthPenalty
@@ -102,7 +104,9 @@ def sweep(
     )
     if not bundle:  # an export takes a while, so mistakes are looked for first
         require_runner(scheduler)
-        part("bench", "deepsc", "sweep").STUDY.check(settings)
+        check_settings(part("bench", "deepsc", "sweep").STUDY, settings, out)
+        if similarity and not default_path("deepsc").exists():
+            Embedder(similarity)
         settings = settings.model_copy(update={"bundles": (default_bundle(None),)})
     try:
         done = run_sweep(settings, out, scheduler=scheduler, plots=plots, progress=True)

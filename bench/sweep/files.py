@@ -4,14 +4,13 @@ import csv
 import io
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
+from bench.outputs import Outputs
 from bench.race import markdown
 from bench.sweep.metric import Metric
 from bench.sweep.results import Result
 from bench.sweep.study import Row
 from runtime.console import printable
-from runtime.files import replace_file
 
 RESULTS = "results.csv"
 EXAMPLES = "examples.txt"
@@ -25,13 +24,13 @@ def _field(value: object) -> object:
     return value
 
 
-def write_rows(rows: Sequence[Row], folder: Path) -> None:
+def write_rows(rows: Sequence[Row], outputs: Outputs) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([rows[0], *(map(_field, row.values()) for row in rows)])
-    replace_file(folder / RESULTS, text.getvalue().encode(errors="backslashreplace"))
+    outputs.write(RESULTS, text.getvalue().encode(errors="backslashreplace"))
 
 
-def write_examples(results: Sequence[Result], caption: str, folder: Path) -> None:
+def write_examples(results: Sequence[Result], caption: str, outputs: Outputs) -> None:
     lines = [caption]
     for cell, row, examples in results:
         bits = f", {cell.bits} bits" if cell.bits else ""
@@ -39,7 +38,7 @@ def write_examples(results: Sequence[Result], caption: str, folder: Path) -> Non
         for sent, received in examples:
             lines += [f"sent:     {sent}", f"received: {received}"]
     if any(result.examples for result in results):
-        replace_file(folder / EXAMPLES, "\n".join(map(printable, [*lines, ""])).encode(errors="backslashreplace"))
+        outputs.write(EXAMPLES, "\n".join(map(printable, [*lines, ""])).encode(errors="backslashreplace"))
 
 
 def format_table(rows: Sequence[Row], metrics: Sequence[Metric]) -> str:

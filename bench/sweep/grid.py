@@ -21,10 +21,11 @@ class System(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """`channel` is a name in `Settings.channels`. All repeats belong to one cell."""
+    """`channel` and `kind` are the name and the kind of one of `Settings.channels`. All repeats belong to one cell."""
 
     system: System
     channel: str
+    kind: str | None
     bits: int | None
     snr_db: float
 
@@ -35,10 +36,15 @@ def make_grid(settings: Settings, baselines: Sequence[str]) -> list[Cell]:
         systems += [System(bundle, precision, beam) for precision in settings.precisions for beam in settings.beams]
         systems += [System(bundle, baseline=name) for name in baselines]
     points = [
-        (medium.name, snr_db)
+        (medium, snr_db)
         for medium in settings.channels
-        for snr_db in ([math.inf] if medium.name == "none" else settings.snr_db)
+        for snr_db in ([math.inf] if medium.kind == "none" else settings.snr_db)
     ]
     if (count := len(systems) * len(settings.bits) * len(points)) > MAX_CELLS:
         raise InputError(f"The grid has {count:,} cells, which is over the limit of {MAX_CELLS:,}.")
-    return [Cell(system, name, bits, snr_db) for system in systems for bits in settings.bits for name, snr_db in points]
+    return [
+        Cell(system, medium.name, medium.kind, bits, snr_db)
+        for system in systems
+        for bits in settings.bits
+        for medium, snr_db in points
+    ]

@@ -1,10 +1,7 @@
 """The channel axis of a sweep: channels by name, and the caller's own."""
 
-import hashlib
 import inspect
-import re
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +12,14 @@ from runtime.channels import AWGN, AnyChannel, Cascade, Channel
 
 @dataclass(frozen=True)
 class Medium:
-    """A channel that the model knows by `name`, or else the caller's `function`.
+    """A channel of a `kind` that the model knows, or else the caller's `function`. The results call it `name`.
 
     A function with a parameter `snr_db` makes a channel: it is called as `function(snr_db=..., seed=...)`.
     Any other is a stage from Frames to Frames, and white noise at the cell's SNR is added behind it.
     """
 
     name: str
+    kind: str | None = None
     function: Callable[..., Any] | None = None
 
     @property
@@ -29,29 +27,22 @@ class Medium:
         """Whether each task gets a channel of its own, whose draws follow from a seed."""
         return self.function is None or {"snr_db", "seed"} <= inspect.signature(self.function).parameters.keys()
 
+    @property
+    def is_stage(self) -> bool:
+        return self.function is not None and "snr_db" not in inspect.signature(self.function).parameters
+
     def custom(self, snr_db: float, seed: int, first_frame: int) -> AnyChannel:
         assert self.function is not None
-        parameters = inspect.signature(self.function).parameters
-        if "snr_db" not in parameters:
+        if self.is_stage:
             return Cascade(self.function, AWGN(snr_db, seed, first_frame=first_frame))
-        if self.seeded and "first_frame" in parameters:
+        if self.seeded and "first_frame" in inspect.signature(self.function).parameters:
             return Cascade(self.function(snr_db=snr_db, seed=seed, first_frame=first_frame))
         fresh = int(np.random.SeedSequence([seed, first_frame]).generate_state(1)[0])
         return Cascade(self.function(snr_db=snr_db, **({"seed": fresh} if self.seeded else {})))
 
-    def identity(self) -> str:
-        """What tells a resumed sweep that this is the same channel. It cannot see a change in a global variable."""
-        if self.function is None:
-            return self.name
-        captured = [cell.cell_contents for cell in getattr(self.function, "__closure__", None) or ()]
-        facts = re.sub(r" at 0x\w+", "", repr([self.function, captured, getattr(self.function, "__dict__", None)]))
-        with suppress(OSError, TypeError):
-            facts += inspect.getsource(self.function)
-        return f"{self.name} ({hashlib.sha256(facts.encode()).hexdigest()[:12]})"
-
 
 def as_media(channels: object) -> tuple[Medium, ...]:
-    """Media from names and callables, or from a mapping of labels to callables."""
+    """Media from names and callables, or from a mapping of labels to them."""
     if isinstance(channels, str) or not isinstance(channels, Iterable):
         raise ValueError("give a list of channels")
     labelled = channels.items() if isinstance(channels, Mapping) else [(None, channel) for channel in channels]
@@ -66,9 +57,10 @@ def _medium(label: object, channel: object) -> Medium:
     if isinstance(channel, Medium):
         return channel
     if isinstance(channel, str):
-        return Medium(channel.lower())
+        return Medium(channel.lower() if label is None else str(label), channel.lower())
     if any(isinstance(stage, Channel) for stage in getattr(channel, "stages", [channel])):
         raise ValueError(f"{channel!r} has an SNR of its own. Give its class, or a function of snr_db and seed")
     if not callable(channel):
         raise ValueError(f"{channel!r} is neither a channel's name nor a callable")
-    return Medium(str(label or getattr(channel, "__name__", type(channel).__name__)), channel)
+    name = getattr(channel, "__name__", type(channel).__name__) if label is None else label
+    return Medium(str(name), function=channel)

@@ -4,7 +4,6 @@ import io
 import math
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -14,11 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from bench.outputs import Outputs
 from bench.sweep.metric import Metric
 from bench.sweep.results import Result
 from bench.sweep.study import Row, Study
 from runtime.console import printable
-from runtime.files import replace_file
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart. Markers do so in grey.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -145,12 +144,12 @@ def _power(value: float) -> str:
     return "10" + str(round(math.log10(value))).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
 
 
-def write_plots(study: Study, results: Sequence[Result], folder: Path) -> None:
+def write_plots(study: Study, results: Sequence[Result], outputs: Outputs) -> None:
     with matplotlib.rc_context(_STYLE):
         for metric in filter(lambda metric: metric.scale, study.metrics()):
             figure = _figure(study, results, metric)
             figure.savefig(png := io.BytesIO(), format="png", dpi=200)
             figure.set_layout_engine("none")  # the first file's layout serves the second
             figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
-            replace_file(folder / f"{metric.name}.png", png.getvalue())
-            replace_file(folder / f"{metric.name}.pdf", pdf.getvalue())
+            outputs.write(f"{metric.name}.png", png.getvalue())
+            outputs.write(f"{metric.name}.pdf", pdf.getvalue())

@@ -36,7 +36,7 @@ class Table:
         """What tells `system` from the sweep's others."""
         settings, bundle = self.study.settings, self._bundles[system.bundle]
         if system.baseline:
-            label = self.study.baseline_labels[system.baseline]
+            label = self.study.baseline_label(system.baseline)
             return f"{label} for {bundle}" if len(self._bundles) > 1 else label
         precision = [self.engines[system][1]] if len(settings.precisions) > 1 else []
         search = [f"beam {system.beam}"] if system.beam > 1 else ["greedy"] if len(settings.beams) > 1 else []

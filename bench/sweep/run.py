@@ -4,7 +4,7 @@ import math
 import socket
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 from importlib import import_module
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from bench.sweep import files
 from bench.sweep.grid import Cell, make_grid
-from bench.sweep.journal import Journal, open_journal
+from bench.sweep.journal import SETTINGS, Journal, open_journal, sweep_outputs
 from bench.sweep.results import Table, bundle_labels
 from bench.sweep.runners import LocalRunner, Runner, Task
 from bench.sweep.settings import Settings
@@ -52,7 +52,9 @@ def run_sweep(
     """
     folder, note = None if out is None else Path(out), console.note if progress else lambda _: None
     require_runner(scheduler)
-    study = find_study(settings.bundles)(settings)
+    kind = find_study(settings.bundles)
+    check_settings(kind, settings, folder)
+    study = kind(settings)
     cells = make_grid(settings, study.baselines)
     if len(cells) * study.parts > MAX_TASKS:
         raise InputError(
@@ -68,11 +70,12 @@ def run_sweep(
             table = Table(study, loaded.engines)
             engines = {table.name(system): " ".join(engine) for system, engine in loaded.engines.items()}
             inputs = settings.model_dump(mode="json", include={"bundles", "data", "huffman_data"}, exclude_none=True)
-            record = {"settings": described, "engines": engines, "versions": loaded.machine}
+            record = {"settings": described, "contents": study.contents, "engines": engines, "versions": loaded.machine}
             journal.begin(record | {"caption": study.caption, "paths": inputs})
             note(f"{len(cells):,} cells on {', '.join(dict.fromkeys(engines.values()))}, seed {settings.seed}.")
             # Part by part, so that what a part's cells share is computed once and soon forgotten.
             tasks = [Task(cell, part) for part in range(study.parts) for cell in range(len(cells))]
+            _replay(runner, [task for task in tasks if cells[task.cell].kind is None], journal, note)
             left = [task for task in tasks if task not in journal.tallies]
             if len(left) < len(tasks):
                 note(f"Resuming: {len(tasks) - len(left):,} of {len(tasks):,} tasks are done.")
@@ -84,13 +87,21 @@ def run_sweep(
             seconds = time.perf_counter() - began
         rows = [result.row for result in results]
         if folder is not None:
-            files.write_rows(rows, folder)
-            files.write_examples(results, study.caption, folder)
+            outputs = sweep_outputs(folder)
+            files.write_rows(rows, outputs)
+            files.write_examples(results, study.caption, outputs)
             if plots:
                 from bench.sweep.plots import write_plots
 
-                write_plots(study, results, folder)
+                write_plots(study, results, outputs)
     return Sweep(rows, files.format_table(rows, study.metrics()), study.caption, seconds)
+
+
+def check_settings(kind: type[Study], settings: Settings, folder: Path | None) -> None:
+    """A sweep that was begun with an idle setting must repeat it to resume, so only a new one is refused."""
+    kind.check(settings)
+    if folder is None or not (folder / SETTINGS).exists():
+        kind.refuse_idle(settings)
 
 
 def require_runner(scheduler: str | None) -> None:
@@ -105,7 +116,7 @@ def _describe(study: Study) -> dict[str, Any]:
     return {
         "model": study.model,
         "bundles": list(zip(bundle_labels(settings.bundles), hashes, strict=True)),
-        "channels": [medium.identity() for medium in settings.channels],
+        "channels": [medium.kind or f"{medium.name} (own)" for medium in settings.channels],
         "snr_db": [value if math.isfinite(value) else "inf" for value in settings.snr_db],
         "baselines": study.baselines,
         **settings.model_dump(
@@ -127,6 +138,20 @@ def _runner(
     return open_cluster(scheduler, f"semlink-sweep-{digest(place)[:16]}", study, cells)
 
 
+def _replay(runner: Runner, own: Sequence[Task], journal: Journal, note: Callable[[str], None]) -> None:
+    """Check the finished ones among the tasks of the caller's channels, before anything is added to the journal.
+
+    A channel may have state, so it gets the calls of an unbroken sweep: a task that a kill left out is measured here.
+    """
+    if not (done := [place for place, task in enumerate(own) if task in journal.tallies]):
+        return
+    note(f"Checking that your channels deliver what they did in {len(done):,} finished tasks.")
+    tallies: dict[Task, Tally] = {}
+    runner.run({task: journal.tallies.get(task) for task in own[: done[-1] + 1]}, tallies.__setitem__)
+    for task in sorted(tallies.keys() - journal.tallies.keys()):
+        journal.keep(task, tallies[task])
+
+
 def _measure(runner: Runner, left: Sequence[Task], total: int, journal: Journal, shown: bool) -> None:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
@@ -143,4 +168,4 @@ def _measure(runner: Runner, left: Sequence[Task], total: int, journal: Journal,
             if shown and not terminal.is_terminal and 10 * done % total < 10:  # a log gets a line for each tenth
                 console.note(f"Measured {done:,} of {total:,} tasks ({done / total:.0%}).")
 
-        runner.run(left, keep)
+        runner.run(dict.fromkeys(left), keep)

@@ -1,14 +1,17 @@
 """Where cells are measured: the interface, and this process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from bench.machine import describe_machine
+from bench.sweep.delivery import watching
 from bench.sweep.grid import Cell, System
 from bench.sweep.study import Study
 from bench.sweep.tally import Tally
 from bench.sweep.turns import Turn, taking, turns
+from runtime.errors import InputError
 
 
 class Task(NamedTuple):
@@ -30,11 +33,28 @@ def load_systems(study: Study, cells: Sequence[Cell]) -> Loaded:
     return Loaded({system: study.load(system) for system in systems}, describe_machine())
 
 
+def perform(study: Study, cell: Cell, part: int, earlier: Tally | None) -> Tally:
+    """A task's tally. An `earlier` one stands if the caller's channel delivers the same symbols again."""
+    if cell.kind is not None:
+        return study.measure(cell, part)
+    with watching() as delivered:
+        if earlier is None:
+            return replace(study.measure(cell, part), delivered=delivered())
+        study.replay(cell, part)
+    if delivered() != earlier.delivered:
+        raise InputError(
+            f"The channel {cell.channel!r} delivers other symbols at {cell.snr_db:g} dB than it did for the sweep in "
+            "this folder. It has changed, or it draws other random numbers, or this machine rounds otherwise. Give "
+            "another folder. A random channel can resume if it is a function of snr_db and seed."
+        )
+    return earlier
+
+
 class Runner(Protocol):
     def load(self) -> Loaded: ...
 
-    def run(self, tasks: Sequence[Task], keep: Callable[[Task, Tally], None]) -> None:
-        """Measure `tasks`, roughly in order, and `keep` each result as it comes."""
+    def run(self, tasks: Mapping[Task, Tally | None], keep: Callable[[Task, Tally], None]) -> None:
+        """`perform` the tasks, each with its earlier tally, roughly in order, and `keep` each result as it comes."""
 
 
 class LocalRunner:
@@ -46,10 +66,10 @@ class LocalRunner:
     def load(self) -> Loaded:
         return load_systems(self._study, self._cells)
 
-    def run(self, tasks: Sequence[Task], keep: Callable[[Task, Tally], None]) -> None:
+    def run(self, tasks: Mapping[Task, Tally | None], keep: Callable[[Task, Tally], None]) -> None:
         def measure(task: Task, turn: Turn | None) -> None:
             with taking(turn):
-                keep(task, self._study.measure(self._cells[task.cell], task.part))
+                keep(task, perform(self._study, self._cells[task.cell], task.part, tasks[task]))
 
         unseeded, order = {medium.name for medium in self._study.settings.channels if not medium.seeded}, turns()
         places = [next(order) if self._cells[task.cell].channel in unseeded else None for task in tasks]

@@ -29,7 +29,7 @@ class Settings(Frozen):
     """
 
     bundles: Annotated[tuple[Path, ...], _Filled, _Distinct]
-    channels: Annotated[tuple[Medium, ...], BeforeValidator(as_media), _Filled] = (Medium("awgn"),)
+    channels: Annotated[tuple[Medium, ...], BeforeValidator(as_media), _Filled] = (Medium("awgn", "awgn"),)
     snr_db: Annotated[tuple[Annotated[float, Field(ge=MIN_SNR_DB)], ...], _Filled] = (0, 3, 6, 9, 12, 15, 18)
     beams: Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_BEAM)], ...], _Filled, _Distinct] = (1,)
     bits: Annotated[tuple[_Bits, ...], _Filled, _Distinct] = (None,)

@@ -1,11 +1,13 @@
 """What a sweep asks of a model. `bench/models/<model>/sweep.py` defines a subclass and calls it `STUDY`."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
+from bench.sweep.delivery import watched
 from bench.sweep.grid import Cell, System
 from bench.sweep.metric import Metric
 from bench.sweep.settings import Settings
@@ -18,6 +20,8 @@ from runtime.models import parts
 
 Row = dict[str, Any]
 
+FADING_CHANNELS = ("rayleigh", "rician")
+
 _ALWAYS_READ = {"bundles", "channels", "snr_db", "precisions", "baselines", "repeats", "seed", "engine"}
 _REPEAT_STRIDE = 1 << 40  # frame numbers set aside for each repeat
 
@@ -25,15 +29,16 @@ _REPEAT_STRIDE = 1 << 40  # frame numbers set aside for each repeat
 class Study(ABC):
     """One model's measurements. The data is cut into parts, and each cell is measured on each part.
 
-    `__init__` checks the settings and reads the data, but loads no engine. The study is then pickled to
-    wherever it runs, with `bundles` pointing at local copies. There `load` is called for each system, and
-    after that `measure`, from several threads. A tally must depend on nothing but the cell and the part.
+    `__init__` gets settings that have passed `check`. It reads the data, but loads no engine. The study is then
+    pickled to wherever it runs, with `bundles` pointing at local copies. There `load` is called for each system,
+    and after that `measure`, from several threads. A tally must depend on nothing but the cell and the part.
 
     Attributes:
         options: The fields of `Settings` that it reads, beyond those that all do. Others are refused.
         baseline_labels: The baselines' names, and what a legend calls them.
         parts: How many parts there are. One cell on one part should take seconds.
         identity: Facts about the data, as JSON values. A sweep resumes only if they are the same.
+        contents: More such facts, which are compared only where a journal has them. Those of 0.3.0 have none.
         caption: Conditions that the reader of a result must know.
         lanes: How many calls of `measure` are worth running at once; known after `load`.
         threads: The cores for one engine call. With more, rounding would depend on the machine.
@@ -46,13 +51,13 @@ class Study(ABC):
 
     parts = 1
     identity: Mapping[str, Any] = {}
+    contents: Mapping[str, str] = {}
     caption = ""
     snr_label = "Es/N0 (dB)"
     lanes = 1
     threads = 1
 
     def __init__(self, settings: Settings) -> None:
-        self.check(settings)
         self.settings, self.bundles = settings, list(settings.bundles)
         self.model = read_manifest(self.bundles[0]).architecture.model
         self.baselines = self.chosen_baselines(settings)
@@ -68,9 +73,23 @@ class Study(ABC):
         """Refuse whatever can be refused without opening a bundle."""
         if unread := [name for name in settings.changed() if name not in _ALWAYS_READ | cls.options]:
             raise InputError(f"A sweep of this model takes no {' and no '.join(unread)}.")
-        named = [medium.name for medium in settings.channels if medium.function is None]
+        named = [medium.kind for medium in settings.channels if medium.kind is not None]
         _require("channel", named, cls.channel_names)
         _require("baseline", cls.chosen_baselines(settings), [*cls.baseline_labels, "none"])
+
+    @classmethod
+    def refuse_idle(cls, settings: Settings) -> None:
+        """Refuse a setting that the others leave with no effect on any cell."""
+        kinds = {medium.kind for medium in settings.channels}
+        needs = {
+            "snr_db": ("a channel other than none", kinds != {"none"} or settings.snr_db == (math.inf,)),
+            "equalizer": ("the channel awgn, rayleigh or rician", bool(kinds & set(CHANNELS))),
+            "fading": ("the channel rayleigh or rician", bool(kinds & set(FADING_CHANNELS))),
+            "length_penalty": ("a beam above 1", max(settings.beams) > 1),
+        }
+        for name, (need, met) in needs.items():
+            if name in settings.changed() and not met:
+                raise InputError(f"{name} has no effect without {need}. Add that, or leave {name} out.")
 
     @abstractmethod
     def metrics(self) -> Sequence[Metric]:
@@ -83,6 +102,13 @@ class Study(ABC):
     @abstractmethod
     def measure(self, cell: Cell, part: int) -> Tally:
         """All repeats of `cell`, on one part of the data."""
+
+    def replay(self, cell: Cell, part: int) -> None:
+        """Make the calls of the channel that `measure` makes. A study may spare itself the rest."""
+        self.measure(cell, part)
+
+    def baseline_label(self, name: str) -> str:
+        return self.baseline_labels[name]
 
     def remark(self, row: Row) -> str:
         """What a legend says of the curve that `row` is on, beyond its name."""
@@ -98,10 +124,18 @@ class Study(ABC):
     def channel(self, cell: Cell, repeat: int, first_frame: int) -> AnyChannel:
         """The channel for the frames from `first_frame` on. All cells meet the same draws, scaled to their SNR."""
         medium, first_frame = self._media[cell.channel], repeat * _REPEAT_STRIDE + first_frame
-        if medium.function is None:
-            return self.named_channel(medium.name, cell.snr_db, first_frame)
-        channel = medium.custom(cell.snr_db, self.settings.seed, first_frame)
+        if medium.kind is not None:
+            return self.named_channel(medium.kind, cell.snr_db, first_frame)
+        channel = watched(medium.custom(cell.snr_db, self.settings.seed, first_frame))
         return channel if medium.seeded else in_turn(channel, last=repeat == self.settings.repeats - 1)
+
+    def _where(self, names: Sequence[str]) -> str:
+        """For a caption's claim that holds only in the channels with these names."""
+        return "" if len(names) == len(self._media) else f" in {', '.join(names)}"
+
+    def _stage_remark(self) -> str:
+        stages = [medium.name for medium in self.settings.channels if medium.is_stage]
+        return f" Es is the energy before the stage{self._where(stages)}." if stages else ""
 
 
 def _require(kind: str, names: Sequence[str], known: Sequence[str]) -> None:

@@ -17,6 +17,7 @@ class Tally:
         products: The summed products of each pair of statistics, from which intervals follow.
         peaks: Named values, of which a sum of tallies keeps the largest.
         examples: What was sent and what was received, for a few units.
+        delivered: For one task, a hash of what a channel of the caller's own delivered in it.
     """
 
     count: int
@@ -25,6 +26,7 @@ class Tally:
     products: np.ndarray
     peaks: dict[str, float]
     examples: list[Sequence[str]]
+    delivered: str | None = None
 
     @classmethod
     def of(
@@ -54,5 +56,5 @@ class Tally:
         sums, products = np.array(fields["sums"], np.float64), np.array(fields["products"], np.float64)
         return cls(
             int(fields["count"]), fields["names"], sums.reshape(size), products.reshape(size, size),
-            dict(fields["peaks"]), list(fields["examples"]),
+            dict(fields["peaks"]), list(fields["examples"]), fields.get("delivered"),
         )  # fmt: skip

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from bench.race import Seconds
+from bench.arguments import refuse_beside
 from bench.trained import AnyEngine, open_model
 from runtime import options
 from runtime.bundle import default_path
@@ -27,7 +27,7 @@ def reproduce(
     ] = None,
     trials: Annotated[int | None, Option(min=1, max=1000, help="By default 10; 50 for mixtures, 20 for data.")] = None,
     slow_trials: Annotated[int, Option(min=1, help="For over 100 samples a class, and retraining on mixtures.")] = 3,
-    test_symbols: Annotated[int, Option(min=1, max=10**7, help="For each trial.")] = 300_000,
+    test_symbols: Annotated[int, Option(min=1, max=10**7, help="For each trial; with data, at most.")] = 300_000,
     preset: Annotated[str | None, Option(help="The training schedule: default, paper or paper-adam.")] = None,
     steps: Annotated[int | None, Option(min=1, help="Shorten or lengthen that schedule.")] = None,
     fine_tune_epochs: Annotated[int, Option(min=1, help="Of the channel model.")] = 200,
@@ -41,6 +41,8 @@ def reproduce(
         raise InputError(f"There is no pair {unknown[0]!r}. Choose from {', '.join(PAIRS)}.")
     if pair and data:
         raise InputError("Give either --pair or --data, not both.")
+    if fine_tune and 0 in fine_tune and any(fine_tune):
+        raise InputError("--fine-tune 0 asks for no fine-tuning, and cannot go with other sizes.")
     if bundle and not (pair or data):
         raise InputError("Say what to adapt --bundle to, with --pair or --data.")
     from bench.models.autoencoder.experiment import Protocol
@@ -62,7 +64,7 @@ def speed(
     batch: Annotated[
         Sizes, Option(min=1, max=1 << 26, help="By default 1, 256, 16384 and 2^20, or on a GPU 2^24.")
     ] = None,
-    seconds: Seconds = 0.3,
+    seconds: Annotated[float | None, Option(help="How long to time each cell; by default 0.3.")] = None,
     long_run: Annotated[
         int | None, Option(min=100, help="Only count the errors of this many messages, and watch the memory.")
     ] = None,
@@ -72,6 +74,8 @@ def speed(
 
     if unknown := set(peer or []) - {"eager", "compiled"}:
         raise InputError(f"There is no peer {min(unknown)!r}. Choose from eager, compiled.")
+    if long_run:
+        refuse_beside("--long-run", peer=peer, batch=batch, seconds=seconds)
     model = options.announced(open_model(Autoencoder, bundle, engine, precision))
     from bench.models.autoencoder.speed import measure_long_run, measure_speed
 
@@ -79,4 +83,5 @@ def speed(
         return measure_long_run(model, long_run)
     gpu = model.device == "cuda"
     peers = list(dict.fromkeys(peer or ["eager", "compiled"][: 1 + gpu]))
-    return measure_speed(model, bundle, peers, sorted(set(batch or [1, 256, 16384, 1 << 20 + 4 * gpu])), seconds)
+    batches = sorted(set(batch or [1, 256, 16384, 1 << 20 + 4 * gpu]))
+    return measure_speed(model, bundle, peers, batches, 0.3 if seconds is None else seconds)

@@ -192,6 +192,7 @@ class Experiments:
             else train_system(frozen, named_channel("awgn", points, None, self._seed))
         )
         outcome, (pool, test) = Outcome("Measured channel", system), samples.split(0.5)
+        test = test.first(-(-self._protocol.test_symbols // len(points)))
         random = [np.random.default_rng([self._seed, trial]) for trial in range(self._protocol.trials or 20)]
         compare(outcome, self._protocol, len(random), lambda i: (pool.shuffled(copy.deepcopy(random[i])), test))
         return outcome

@@ -4,7 +4,6 @@ import io
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from statistics import fmean, median_low
 from typing import Any
 
@@ -19,7 +18,6 @@ from reference.models.autoencoder.adapting import Adapter
 from reference.models.autoencoder.plot import plot_regions
 from reference.models.autoencoder.tasks import collect
 from runtime.arrayfiles import mat_file, npy_file
-from runtime.files import replace_file
 from runtime.models.autoencoder.channels import levelled_deviation, named_channel
 
 METHODS = {
@@ -74,7 +72,8 @@ def print_pair(name: str, outcome: Outcome) -> None:
         if theirs := _published(name).get(method):
             rows.append(["  published", *(_number(theirs[size]) if size in theirs else "" for size in sizes)])
     trials = [str(len(outcome.rates["auto" if size else "plain"].get(size, [])) or "") for size in sizes]
-    title = f"{outcome.title}: symbol error rate by samples a class, with 95% intervals"
+    intervals = ", with 95% intervals" if len(outcome.rates["plain"][0]) > 1 else ""
+    title = f"{outcome.title}: symbol error rate by samples a class{intervals}"
     print_table(title, ["Method", *(str(size or "any") for size in sizes)], [*rows, ["Trials", *trials]])
 
 
@@ -126,7 +125,7 @@ def plot_rates(results: Mapping[str, Mapping[str, Any]]) -> bytes:
     return file.getvalue()
 
 
-def write_files(outcome: Outcome, target_snr_db: float, folder: Path) -> None:
+def pair_files(outcome: Outcome, target_snr_db: float) -> dict[str, bytes]:
     """SNRs are the paper's Eb/N0, every BER is a symbol error rate, and no error at all counts as a tenth of one."""
     (network, source, seconds), rates = outcome.system, outcome.rates
     config, size = network.config, min(outcome.affine, key=lambda size: abs(size - _SHOWN_SIZE))
@@ -163,5 +162,4 @@ def write_files(outcome: Outcome, target_snr_db: float, folder: Path) -> None:
             channel = named_channel(source.name, points, snr_db + offset_db, source.seed + 1, noise_deviation=deviation)
             curve.append(plain_error_rate(network, collect(channel, -(-outcome.test_symbols // len(points)))) or floor)
         files["metrics_autoencoder.csv"] = csv_file(snrs, curve)
-    for name, content in files.items():
-        replace_file(folder / name, content)
+    return files

@@ -11,11 +11,11 @@ import torch
 from bench.machine import describe_machine
 from bench.models.autoencoder import published, report
 from bench.models.autoencoder.experiment import Experiments, Protocol, target_channel
+from bench.outputs import Outputs
 from reference.storage import load_model
 from runtime import console
 from runtime.bundle import Bundle
 from runtime.errors import InputError
-from runtime.files import replace_file
 from runtime.models.autoencoder.config import Config
 from runtime.models.autoencoder.constellations import energy
 from runtime.models.autoencoder.measured import Measurement
@@ -28,7 +28,7 @@ def _fitting(protocol: Protocol, samples: Samples, data: Path) -> Protocol:
     sizes, tuned = ([size for size in own if size <= most] for own in (protocol.sizes, protocol.tuned_sizes))
     if not sizes:
         raise InputError(f"{data} needs {2 * protocol.sizes[0]} samples of every class, half of them to test on.")
-    if sizes != protocol.sizes:
+    if sizes != protocol.sizes or tuned != protocol.tuned_sizes:
         console.note(f"{data} leaves {most} samples a class to adapt with, so larger sizes are left out.")
     return protocol._replace(sizes=sizes, tuned_sizes=tuned)
 
@@ -43,12 +43,14 @@ def reproduce_tables(protocol: Protocol, pairs: list[str], bundle: Path | None, 
         else:
             points, samples, _ = measured.for_training()
         protocol, pairs = _fitting(protocol, samples, data), ["measured"]
+    outputs = Outputs(out, "reproduce autoencoder")
+    outputs.claim(["results.json", "ser.png"], ours=outputs.begins_with("results.json", b'{\n "machine": {'))
     experiments = Experiments(protocol, given)
     summaries: dict[str, Any] = {}
     results = {"machine": describe_machine(), "settings": protocol.settings.model_dump(mode="json"), "pairs": summaries}
 
     def save() -> None:
-        replace_file(out / "results.json", json.dumps(results, indent=1).encode() + b"\n")
+        outputs.write("results.json", json.dumps(results, indent=1).encode() + b"\n")
 
     out.mkdir(parents=True, exist_ok=True)
     torch.set_flush_denormal(True)  # far Gaussians' shares underflow, which is slow
@@ -63,8 +65,9 @@ def reproduce_tables(protocol: Protocol, pairs: list[str], bundle: Path | None, 
         report.print_pair(name, outcome)
         summaries[name] = report.summary(outcome)
         save()
-        report.write_files(outcome, snr_db, out / name)
-        replace_file(out / "ser.png", report.plot_rates(summaries))
+        for file, content in report.pair_files(outcome, snr_db).items():
+            outputs.write(f"{name}/{file}", content)
+        outputs.write("ser.png", report.plot_rates(summaries))
     if not data:
         optimal = {name: experiments.qam_optimal(name) for name in published.QAM_OPTIMAL}
         gaussian = {name: experiments.qam_gaussian(published.PAIRS[name]) for name in published.QAM_GAUSSIAN}

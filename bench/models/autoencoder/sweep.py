@@ -57,12 +57,30 @@ class AutoencoderStudy(Study):
             self._configs.append(bundle.config(Config))
             self._points.append(weights["points"].astype(np.float32))
             self._energies.append(float(weights["adapted_energy"]))
-        named = [medium.name for medium in settings.channels if medium.function is None]
-        channels = [self._channel(Cell(System(0), name, None, settings.snr_db[-1])) for name in named]
-        self.caption = f"{self._count * settings.repeats:,} messages a point, with 95% intervals."
-        if any(channel.spread or channel.scattered for channel in channels):
-            self.caption += " The receiver does not know the gain; its mean input energy is held fixed."
+        self._own = [medium.name for medium in settings.channels if medium.kind is None]
+        self.caption = self._caption()
         self._models: dict[System, Autoencoder] = {}
+
+    def _caption(self) -> str:
+        caption = f"{self._count * self.settings.repeats:,} messages a point, with 95% intervals."
+        named = {
+            medium.name: self._channel(Cell(System(0), medium.name, medium.kind, None, self.settings.snr_db[-1]))
+            for medium in self.settings.channels
+            if medium.kind is not None
+        }
+        if fading := [name for name, channel in named.items() if channel.spread or channel.scattered]:
+            caption += (
+                f" The receiver does not know the gain{self._where(fading)}; its mean input energy is held fixed."
+            )
+        if self._own and self.baselines:
+            caption += f" Baselines take the nearest point{self._where(self._own)}"
+            caption += ", and elsewhere detect optimally." if named else "."
+        return caption + self._stage_remark()
+
+    def baseline_label(self, name: str) -> str:
+        """No detector is known to be optimal in a channel of the caller's own."""
+        label = super().baseline_label(name)
+        return label.removesuffix(", optimal detector") if self._own else label
 
     def metrics(self) -> Sequence[Metric]:
         return [Metric("ser", "Symbol error rate", ratio("errors", "symbols"), "share", scale="log", printed=True)]
@@ -84,24 +102,23 @@ class AutoencoderStudy(Study):
         return qam(config.bits, config.dimension) if system.baseline == "qam" else self._points[system.bundle]
 
     def _channel(self, cell: Cell, first: int = 0) -> SymbolChannel:
-        points, name = self._constellation(cell.system), "awgn" if cell.channel == "none" else cell.channel
+        assert cell.kind is not None
+        points = self._constellation(cell.system)
+        name = "awgn" if cell.kind == "none" else cell.kind
         deviation = levelled_deviation(self._energies[cell.system.bundle], points.shape[1], cell.snr_db)
         return named_channel(
             name, points, cell.snr_db, self.settings.seed, noise_deviation=deviation, first_frame=first
         )
 
-    def _custom(self, cell: Cell) -> bool:
-        return any(medium.name == cell.channel and medium.function for medium in self.settings.channels)
-
     def _new_detector(self, cell: Cell) -> Detector:
         unknown = ScaledAWGN(self._constellation(cell.system), 0, 0)
-        return optimal_detector(unknown if self._custom(cell) else self._channel(cell))
+        return optimal_detector(unknown if cell.kind is None else self._channel(cell))
 
     def _errors(self, cell: Cell, repeat: int, start: int, count: int) -> int:
         points, first = self._constellation(cell.system), repeat * self._count + start
         channel = (
             partial(_through_frames, self.channel(cell, repeat, start), points)
-            if self._custom(cell)
+            if cell.kind is None
             else self._channel(cell, first)
         )
         if not cell.system.baseline:

@@ -28,11 +28,13 @@ class Corpus(NamedTuple):
             so that it is scored as itself and not as <UNK>.
         starts: `[texts + 1]`, the first frame of each text.
         words: For a vocabulary of words, the ids of those and of the words that it lacks.
+        scored: How many of the texts have a word.
     """
 
     tokens: np.ndarray
     starts: np.ndarray
     words: dict[str, int] | None
+    scored: int
 
 
 def _chunks(path: Path, most: int | None) -> Iterator[tuple[str, ...]]:
@@ -56,6 +58,7 @@ class _Reader:
         if bundle.manifest.tokenizer == "words":
             self.words = json.loads(bundle.file(TOKENIZER).read_bytes())["token_to_idx"]
         self._next_id, self._name, self._count = self.config.vocabulary, bundle.path.name, 0
+        self._scored = 0
         self._tokens: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
 
@@ -75,10 +78,11 @@ class _Reader:
         tokens, text_index = framing.split(ids, counts, self.config.max_tokens)
         self._tokens.append(resized(tokens, self.config.max_tokens))
         self._frames.append(np.bincount(text_index))
+        blank = [PAD, START, END, (self.words or {}).get("", PAD)]
+        self._scored += len(np.unique(text_index[~np.isin(tokens, blank).all(1)]))
 
     def finish(self, path: Path, from_text: bool) -> Corpus:
-        blank = [PAD, START, END, (self.words or {}).get("", PAD)]
-        if all(np.isin(tokens, blank).all() for tokens in self._tokens):
+        if not self._scored:
             raise InputError(f"{path} holds no text" + (f" that {self._name} can carry." if self._tokens else "."))
         tokens = np.concatenate(self._tokens)
         if from_text and self.words is not None:
@@ -89,7 +93,7 @@ class _Reader:
                 LossyTextWarning,
                 stacklevel=2,
             )
-        return Corpus(tokens, np.concatenate([[0], *self._frames]).cumsum(), self.words)
+        return Corpus(tokens, np.concatenate([[0], *self._frames]).cumsum(), self.words, self._scored)
 
 
 def read_corpora(path: Path, bundles: Sequence[Bundle], most: int | None = None) -> list[Corpus]:

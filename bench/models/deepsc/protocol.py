@@ -17,7 +17,7 @@ STEPS = 29
 _DOUBLE_DB = 10 * math.log10(2)
 
 
-def unit_snr_db(channel: str, label_db: float) -> float:
+def unit_snr_db(channel: str | None, label_db: float) -> float:
     """The Es/N0 that a symbol of energy 1 meets. Noise is half of what the label says, and a Rician gain twice."""
     return label_db + _DOUBLE_DB * (2 if channel == "rician" else 1)
 

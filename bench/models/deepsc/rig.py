@@ -17,6 +17,7 @@ from bench.models.deepsc.sentences import Sentences
 from bench.models.deepsc.similarity import Embedder
 from bench.sweep.grid import Cell, System
 from bench.sweep.settings import Settings
+from bench.sweep.study import FADING_CHANNELS
 from bench.sweep.tally import Tally
 from bench.systems import Spec, open_link
 from runtime import AWGN, Frames, Link
@@ -89,12 +90,8 @@ class Rig:
         """`channel(repeat, first_frame)` is the cell's channel."""
         shared, repeats = self._shared(part), self._settings.repeats
         sentences = shared.once("sentences", lambda: self._sentences(part))
-        lengths = (sentences.sent != PAD).sum(1) * self._config.symbols_per_token
-        if cell.system.baseline:
-            sent, receive = self._classical(cell, sentences, lengths, shared)
-        else:
-            sent, receive = (self._as_public if self._public else self._learned)(cell, sentences, shared)
-        power = shared.once((cell.system._replace(beam=1), cell.bits), lambda: Power.of(sent, lengths))
+        sent, receive = self._route(cell, sentences, shared)
+        power = shared.once((cell.system._replace(beam=1), cell.bits), lambda: Power.of(sent, self._lengths(sentences)))
         first = sentences.first_text // protocol.BATCH if self._public else sentences.first_frame
         totals: dict[str, np.ndarray] = {}
         examples: list[tuple[str, str]] = []
@@ -113,10 +110,26 @@ class Rig:
         units = {name: values * scored for name, values in units.items()}
         peaks = {"peak": power.peak}
         if self._public:
-            peaks["snr_db"] = protocol.unit_snr_db(cell.channel, cell.snr_db)
-            if cell.channel in ("rayleigh", "rician"):  # a batch's sentences share a fade, and are not independent
+            peaks["snr_db"] = protocol.unit_snr_db(cell.kind, cell.snr_db)
+            if cell.kind in FADING_CHANNELS:  # a batch's sentences share a fade, and are not independent
                 units = {name: np.add.reduceat(x, range(0, len(x), protocol.BATCH)) for name, x in units.items()}
         return Tally.of(units, peaks, examples)
+
+    def replay(self, cell: Cell, part: int, channel: Callable[[int, int], AnyChannel]) -> None:
+        """Send what `measure` sends through a channel of the caller's own, and decode nothing."""
+        shared = self._shared(part)
+        sentences = shared.once("sentences", lambda: self._sentences(part))
+        sent, _ = self._route(cell, sentences, shared)
+        for repeat in range(self._settings.repeats):
+            _through(channel(repeat, sentences.first_frame), sent, sentences)
+
+    def _lengths(self, sentences: Sentences) -> np.ndarray:
+        return (sentences.sent != PAD).sum(1) * self._config.symbols_per_token
+
+    def _route(self, cell: Cell, sentences: Sentences, shared: _Shared) -> Route:
+        if cell.system.baseline:
+            return self._classical(cell, sentences, self._lengths(sentences), shared)
+        return (self._as_public if self._public else self._learned)(cell, sentences, shared)
 
     def _learned(self, cell: Cell, sentences: Sentences, shared: _Shared) -> Route:
         link, search = self._links[cell.system.precision], (cell.system.beam, self._settings.length_penalty)

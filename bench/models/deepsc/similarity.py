@@ -1,5 +1,7 @@
 """Sentence similarity: the cosine between two sentences' mean last-layer vectors."""
 
+import hashlib
+import json
 import os
 import threading
 from collections import OrderedDict, defaultdict
@@ -29,12 +31,14 @@ def _load(name: str) -> tuple[Any, Any]:
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         model, report = AutoModel.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
-    except (OSError, ValueError) as error:
-        raise InputError(f"The similarity model {name} cannot be loaded: {str(error).splitlines()[0]}") from None
     finally:
         logging.set_verbosity(verbosity)
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-        raise InputError(f"The similarity model {name} lacks weights, such as {missing[0]}.")
+        raise ValueError(f"it lacks weights, such as {missing[0]}")
+    if set(tokenizer.get_vocab()) <= set(tokenizer.all_special_tokens):  # the library makes one up
+        raise ValueError("it has no tokenizer files")
+    if len(tokenizer) > (rows := model.get_input_embeddings().num_embeddings):
+        raise ValueError(f"its tokenizer has {len(tokenizer):,} tokens and its weights {rows:,}")
     return tokenizer, model.get_encoder() if model.config.is_encoder_decoder else model
 
 
@@ -55,15 +59,38 @@ class Embedder:
     """
 
     def __init__(self, given: str) -> None:
+        self._name = model_name(given)
+        try:
+            self._open(self._name)
+            self._computed(["Whatever loads must also embed a sentence."])
+        except Exception as error:  # the libraries raise a dozen kinds on a damaged or unsuitable model
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            raise InputError(
+                f"The similarity model {self._name} cannot be loaded: {cause}. Give --similarity the name or the "
+                "folder of a whole text model, or leave it out."
+            ) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Embedder, (self._name,)  # a cluster's worker fetches its own
+
+    def _open(self, name: str) -> None:
         from bench.trained import best_device
 
-        name, self._device = model_name(given), best_device()
+        self._device = best_device()
         self._tokenizer, model = _load(name)
         self._model = model.to(self._device).float().eval().requires_grad_(False)
         self._with_marks = _is_sentence_transformer(name)
         self._most = min(self._tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 512), 512)
         self._vectors: OrderedDict[str, np.ndarray] = OrderedDict()
         self._lock = threading.Lock()  # PyTorch uses all cores for one call
+
+    def fingerprint(self) -> str:
+        """A hash of the weights and the vocabulary, since a name or a folder may come to hold another model."""
+        digest = hashlib.sha256(json.dumps(self._tokenizer.get_vocab(), sort_keys=True).encode())
+        for name, tensor in sorted(self._model.state_dict().items()):
+            if "pooler" not in name:  # unused, and drawn at random where the file has none
+                digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()[:16]
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """`[texts, width]` of length 1, or 0 for a text with no words."""

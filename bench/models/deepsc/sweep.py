@@ -18,11 +18,11 @@ from bench.models.deepsc.similarity import Embedder, model_name
 from bench.sweep.grid import Cell, System
 from bench.sweep.metric import Metric
 from bench.sweep.settings import Settings
-from bench.sweep.study import Row, Study, require_extra
+from bench.sweep.study import FADING_CHANNELS, Row, Study, require_extra
 from bench.sweep.tally import Tally
 from bench.workload import SAMPLES
 from runtime.architecture import DeepSCConfig
-from runtime.bundle import Bundle
+from runtime.bundle import Bundle, digest
 from runtime.channels import AnyChannel
 from runtime.corpus import read_frames
 from runtime.engines.onnx import available_cores
@@ -61,13 +61,17 @@ class DeepSCStudy(Study):
         content = hashlib.sha256()
         for array in (array for corpus in self._corpora for array in (corpus.tokens, corpus.starts)):
             content.update(array.data)
-        self.parts, sentences = len(self._bounds) - 1, self._bounds[-1]
+        self.parts = len(self._bounds) - 1
         self.identity = {
-            "sentences": sentences,
+            "sentences": self._bounds[-1],
             "data": content.hexdigest()[:16],
             "huffman": [hashlib.sha256(huffman.lengths.data).hexdigest()[:16] for huffman in self._huffmans],
         }
-        self.caption = self._caption(sentences)
+        self._embedder = Embedder(settings.similarity) if settings.similarity else None
+        self.contents = {"words": digest([corpus.words for corpus in self._corpora])[:16]}
+        if self._embedder:
+            self.contents |= {"similarity model": self._embedder.fingerprint()}
+        self.caption = self._caption()
         if self._public:
             self.snr_label = "SNR as the public code labels it (dB)"
         self._rigs: list[Rig] = []
@@ -99,13 +103,26 @@ class DeepSCStudy(Study):
             raise InputError(f"A frame of {bundle.path.name} is over the baselines' limit of {MAX_CODED_BITS:,} bits.")
         return huffman
 
-    def _caption(self, sentences: int) -> str:
+    def _caption(self) -> str:
+        counts = sorted({corpus.scored for corpus in self._corpora})
+        sentences = " or ".join(f"{count:,}" for count in counts) + " sentence" + "s" * (counts != [1])
         repeats = f", {self.settings.repeats} draws each" if self.settings.repeats > 1 else ""
-        common = f"{sentences:,} sentence{'s' * (sentences > 1)}{repeats}, 95% intervals."
+        common = f"{sentences}{repeats}{', 95% intervals' * (counts != [1])}."
         if self._public:
             return f"Public code's protocol: the SNR is not Es/N0 and flatters by 3 dB or more. {common}"
         fitted = " The Huffman code is fitted on them." if self.baselines and not self.settings.huffman_data else ""
-        return f"{common}{fitted} The receiver knows each frame's length and gain."
+        return f"{common}{fitted} The receiver knows {self._known()}.{self._stage_remark()}"
+
+    def _known(self) -> str:
+        """Whether a channel of the caller's own undoes its gain is not known here."""
+        named = [medium for medium in self.settings.channels if medium.kind is not None]
+        if not named:
+            return "each frame's length"
+        by_symbol = self.settings.fading == "symbol" and any(medium.kind in FADING_CHANNELS for medium in named)
+        gain = "each symbol's gain" if by_symbol else "gain"
+        if where := self._where([medium.name for medium in named]):
+            return f"each frame's length, and{where} also {gain if by_symbol else 'its gain'}"
+        return f"each frame's length and {gain}"
 
     def metrics(self) -> Sequence[Metric]:
         similarity = self.settings.similarity
@@ -116,9 +133,8 @@ class DeepSCStudy(Study):
 
     def load(self, system: System) -> tuple[str, str]:
         if not self._rigs:
-            embedder = Embedder(self.settings.similarity) if self.settings.similarity else None
             self._rigs = [
-                Rig(self.settings, path, corpus, self._bounds, huffman, embedder)
+                Rig(self.settings, path, corpus, self._bounds, huffman, self._embedder)
                 for path, corpus, huffman in zip_longest(self.bundles, self._corpora, self._huffmans)
             ]
         if system.baseline:
@@ -134,6 +150,9 @@ class DeepSCStudy(Study):
 
     def measure(self, cell: Cell, part: int) -> Tally:
         return self._rigs[cell.system.bundle].measure(cell, part, partial(self.channel, cell))
+
+    def replay(self, cell: Cell, part: int) -> None:
+        self._rigs[cell.system.bundle].replay(cell, part, partial(self.channel, cell))
 
 
 STUDY = DeepSCStudy

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from bench.outputs import Outputs
 from bench.race import Seconds
 from runtime import console, options
 from runtime.bundle import default_path
 from runtime.errors import InputError
-from runtime.files import replace_file
 
 DataOption = Annotated[Path | None, typer.Option(help="A .npz, .mat or CSV of rays.", show_default="synthetic rays")]
 
@@ -33,24 +33,28 @@ def reproduce(
         raise InputError("--effort must be above 0 and at most 100.")
     from bench.models.pathloss.figures import PUBLISHED, report, results_file
     from bench.models.pathloss.plots import plot_split
+    from bench.models.pathloss.splits import SPLITS
     from bench.models.pathloss.trials import run_trials
     from reference.models.pathloss.settings import Settings
     from reference.models.pathloss.users import load_users
 
+    outputs = Outputs(out, "reproduce pathloss")
+    names = ["results.md", "results.csv", *(f"{split}.png" for split in SPLITS)]
+    outputs.claim(names, ours=outputs.begins_with("results.csv", b"split,method,seed,users,"))
     rays = load_users(Settings(data=data), console.note)
     out.mkdir(parents=True, exist_ok=True)
     trials = list(run_trials(rays, seeds, effort, _has_peer()))
     caption = console.printable(f"Data: {data.name if data else 'synthetic rays'}. {credit}".strip())
     splits = {split: [x for x in trials if x.split == split] for split in dict.fromkeys(x.split for x in trials)}
+    means = f"Means over {seeds} seeds, with 95% intervals" if seeds > 1 else "One seed"
     protocol = (
-        f"Means over {seeds} seeds, with 95% intervals, at effort {effort:g}. "
-        "A predictor learns from a tenth of the training users unless it says all."
+        f"{means}, at effort {effort:g}. A predictor learns from a tenth of the training users unless it says all."
     )
     print(text := "\n\n".join([caption, protocol, *map(report, splits.values()), PUBLISHED]))
-    replace_file(out / "results.md", f"{text}\n".encode(errors="backslashreplace"))
-    replace_file(out / "results.csv", results_file(trials))
+    outputs.write("results.md", f"{text}\n".encode(errors="backslashreplace"))
+    outputs.write("results.csv", results_file(trials))
     for split, own in splits.items():
-        replace_file(out / f"{split}.png", plot_split(own, caption))
+        outputs.write(f"{split}.png", plot_split(own, caption))
     console.note(f"The tables, each seed's figures and the plots are in {out}.")
 
 

@@ -9,10 +9,9 @@ import numpy as np
 import typer
 
 from bench.race import Seconds, markdown, race
-from bench.trained import AnyEngine, open_model, trained_bundle
+from bench.trained import AnyEngine, model_outputs, open_model, trained_bundle
 from runtime import options
 from runtime.bundle import Bundle, default_path
-from runtime.files import replace_file
 from runtime.models.sorter.config import FIRST_DIGIT, Config
 from runtime.models.sorter.sorter import Sorter
 
@@ -40,13 +39,14 @@ def reproduce(
 
     from reference.models.sorter.training import held_out
 
+    outputs = model_outputs("sorter", out, ["results.md"])
     bundle = trained_bundle("sorter", out, seed=seed, preset=preset, length=length, digits=digits, steps=steps)
     sorter = options.announced(open_model(Sorter, bundle, engine))
     given = inputs(sorter.config)
     right, held = (sorter.sort_digits(given) == np.sort(given)).all(1), held_out(torch.tensor(given)).numpy()
     rows = [(name, part.sum(), right[part].sum()) for name, part in (("seen", ~held), ("held out", held))]
     print(table := markdown([("Inputs", "Count", "Sorted correctly"), *rows]))
-    replace_file(out / "results.md", f"{table}\n".encode())
+    outputs.write("results.md", f"{table}\n".encode())
 
 
 def speed(

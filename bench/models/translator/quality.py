@@ -7,11 +7,10 @@ from typing import Any
 from sacrebleu import BLEU
 
 from bench.race import markdown
-from bench.trained import open_model, trained_bundle
+from bench.trained import model_outputs, open_model, trained_bundle
 from reference.models.translator import corpus
 from runtime import console, options
 from runtime.errors import InputError
-from runtime.files import replace_file
 from runtime.models.translator.translator import Translator
 from runtime.search import Search
 
@@ -25,6 +24,10 @@ def _named(search: Search) -> str:
     return "greedy" if search.beam == 1 else f"beam {search.beam}, length penalty {search.length_penalty:g}"
 
 
+def _translated(file: Path) -> str:
+    return f"{file.name.removesuffix('.gz')}.translated"
+
+
 def reproduce_table(data: Path, out: Path, source: str, target: str, engine: str, settings: Mapping[str, Any]) -> str:
     """The test sets are translated only after every choice is made."""
     held, tests = (corpus.find_pairs(data, source, target, kind) for kind in (corpus.VALIDATION, corpus.TEST))
@@ -33,6 +36,7 @@ def reproduce_table(data: Path, out: Path, source: str, target: str, engine: str
     validation, tested = corpus.read_pairs(held), {pair[0]: corpus.read_pairs([pair]) for pair in tests}
     if not validation or not all(tested.values()):
         raise InputError(f"A validation or test file in {data} is empty.")
+    outputs = model_outputs("translator", out, ["results.md", *map(_translated, tested)])
     bundle = trained_bundle("translator", out, data=data, source=source, target=target, **settings)
     translator, metric = options.announced(open_model(Translator, bundle, engine)), BLEU(lowercase=True)
 
@@ -51,7 +55,7 @@ def reproduce_table(data: Path, out: Path, source: str, target: str, engine: str
             score, found = scored(pairs, search)
             published = _PUBLISHED.get(name, "") if search == _GREEDY and target == "en" else ""
             rows.append((console.printable(name), _named(search), f"{score:.1f}", published))
-        replace_file(out / f"{name}.translated", "".join(f"{console.printable(line)}\n" for line in found).encode())
+        outputs.write(_translated(file), "".join(f"{console.printable(line)}\n" for line in found).encode())
     table = f"{markdown(rows)}\n\nsacreBLEU signature: {metric.get_signature()}"
-    replace_file(out / "results.md", f"{table}\n".encode())
+    outputs.write("results.md", f"{table}\n".encode())
     return table
