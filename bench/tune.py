@@ -3,18 +3,20 @@
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.parity import Standard
+from bench.parity import Standard, compare
 from bench.systems import Case, Engine
 from bench.timing import Cell, batches
 from runtime import Frames, Link
 from runtime.bundle import Bundle
 from runtime.engines.onnx import available_cores
+from runtime.errors import ParityError
 from runtime.fused.chain import FusedChain
 from runtime.fused.settings import Launch, Settings
 
@@ -55,30 +57,36 @@ def _link(path: Path, candidate: Candidate) -> Link:
     return Link(bundle, FusedChain(bundle, settings=replace(Settings(), **candidate.changes)))
 
 
-def _identical(path: Path, candidate: Candidate, received: Frames, expected: np.ndarray) -> float:
-    """The share of frames decoded as PyTorch does. It also leaves the kernels in Triton's cache."""
-    link, groups = _link(path, candidate), batches(np.arange(len(received)), candidate.batch)
-    same = []
-    for _ in range(-(-len(received) // candidate.batch)):
-        rows = next(groups)
-        found = link.receive_tokens(Frames(received.symbols[rows], received.lengths[rows]), candidate.beam)
-        same.append((found == expected[rows]).all(1))
-    return float(np.mean(same))
+def _outputs(path: Path, candidate: Candidate, tokens: np.ndarray, received: Frames) -> tuple[np.ndarray, np.ndarray]:
+    """The symbols that are sent and the tokens that are decoded. It also leaves the kernels in Triton's cache."""
+    link = _link(path, candidate)
+    symbols, decoded = [], []
+    for rows in islice(batches(np.arange(len(tokens)), candidate.batch), -(-len(tokens) // candidate.batch)):
+        symbols.append(link.transmit_tokens(tokens[rows]).symbols)
+        decoded.append(link.receive_tokens(Frames(received.symbols[rows], received.lengths[rows]), candidate.beam))
+    return np.concatenate(symbols)[: len(tokens)], np.concatenate(decoded)[: len(tokens)]
 
 
 def tune_settings(path: Path, frames: np.ndarray) -> None:
     """Print a line for each candidate. Each is first checked in a process of its own, in case it crashes."""
     standard = Standard(path)
-    answers = {beam: standard.answers(frames[:512], Case(snr_db=6, beam=beam))[1:] for beam in (1, 4)}
+    tokens = frames[:512]
+    answers = {beam: standard.answers(tokens, Case(snr_db=6, beam=beam)) for beam in (1, 4)}
     with ProcessPoolExecutor(min(available_cores(), 12), get_context("spawn"), max_tasks_per_child=1) as pool:
-        checks = [pool.submit(_identical, path, candidate, *answers[candidate.beam]) for candidate in CANDIDATES]
+        checks = [pool.submit(_outputs, path, each, tokens, answers[each.beam][1]) for each in CANDIDATES]
     print(f"{'batch':>5} {'beam':>4} {'same':>6} {'us, 12 dB':>10} {'us, 0 dB':>10}  setting")
+    defaults_failed = False
     for candidate, check in zip(CANDIDATES, checks, strict=True):
         head, name = f"{candidate.batch:5} {candidate.beam:4}", candidate.changes or "the defaults"
-        if check.exception():
-            warnings.warn(f"{name} failed: {check.exception()}", stacklevel=1)
+        crash = check.exception()
+        parity = None if crash else compare(standard, answers[candidate.beam], "fp16", *check.result(), candidate.beam)
+        if not (parity and parity.passed):
+            warnings.warn(f"{name} failed: {crash or parity}", stacklevel=1)
             print(f"{head} {'FAIL':>6} {'-':>10} {'-':>10}  {name}")
+            defaults_failed |= not candidate.changes
             continue
         engine = Engine(_link(path, candidate))
         cells = (Cell(engine, Case("awgn", snr, candidate.beam), frames, candidate.batch, 0.1) for snr in (12, 0))
-        print(head, f"{check.result():6.1%}", *(f"{np.median(c.run(0.2)) * 1e6:10,.0f}" for c in cells), f" {name}")
+        print(head, f"{parity.identical:6.1%}", *(f"{np.median(c.run(0.2)) * 1e6:10,.0f}" for c in cells), f" {name}")
+    if defaults_failed:
+        raise ParityError("Parity with torch failed for the fused engine's default settings.")

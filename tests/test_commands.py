@@ -72,6 +72,17 @@ def test_bench_prints_and_saves_engines_beside_peers(odd, tmp_path):
     assert "onnxruntime" in saved["machine"]
 
 
+def test_bench_measures_each_precision(odd, tmp_path):
+    (tmp_path / "in.txt").write_text("The vote.\nThe end.")
+    options = "--engine onnx --precision int8 --precision fp32 --beam 2 --batch 1 --seconds 0.01 --peer none"
+    (tmp_path / "out.json").write_text("mine")
+    result = command("-m", "bench", "--bundle", odd, *options.split(), "--data=in.txt", "--json=out.json", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    (case,) = json.loads((tmp_path / "out.json").read_text())["cases"]
+    assert [system["precision"] for system in case["systems"]] == ["fp32", "int8"]
+    assert (tmp_path / "out.json.old-1").read_text() == "mine"
+
+
 def test_bench_fails_when_parity_does(odd, tmp_path):
     program = """
 import sys, bench.parity, bench.__main__ as main

@@ -143,6 +143,14 @@ def matched(table, line):
     return next((value for pattern, value in table.items() if re.search(pattern, line)), "")
 
 
+def shortened(line):
+    """The words of a command with what `SHORTER` adds, which takes the place of the same option in it."""
+    added = matched(SHORTER, line)
+    for option in re.findall(r"--[\w-]+(?= [^-])", added):
+        line = re.sub(rf" {option} \S+", "", line)
+    return shlex.split(f"{line} {added}")
+
+
 def runnable(page):
     lines = dict.fromkeys(map(shlex.join, commands(page)))
     return [line for line in lines if not matched(LEFT_OUT, line)]
@@ -172,7 +180,7 @@ def test_a_pages_commands_run_one_after_another(page, named_files, tmp_path_fact
     for line in runnable(page):
         if extra := matched(EXTRAS, line):
             pytest.importorskip(extra)
-        words = [named_files.get(word, word) for word in shlex.split(f"{line} {matched(SHORTER, line)}")]
+        words = [named_files.get(word, word) for word in shortened(line)]
         invoke(*words)
         assert capsys.readouterr().out or Path(words[words.index("--out") + 1]).stat().st_size, line
 

@@ -59,3 +59,16 @@ def test_a_sweep_resumes_from_its_journal_and_measures_the_rest_as_before(copied
     run_sweep(settings, "sweep", plots=False, progress=True)
     assert "Resuming: 2 of 4 tasks are done" in capsys.readouterr().err
     assert table(copied / "sweep/results.csv") == table(RELEASED / "sweep/results.csv")
+    assert not list(copied.glob("sweep/*.old-*"))
+
+
+@pytest.mark.filterwarnings("ignore::runtime.LossyTextWarning")
+def test_a_journal_with_a_users_callable_is_refused_with_that_reason(copied):
+    def gain(frames, g=0.01):
+        return frames.with_symbols(g * frames.symbols)
+
+    settings = Settings(bundles=["deepsc"], data="corpus.txt", engine="onnx", channels=[gain], snr_db=[12])
+    with pytest.raises(runtime.InputError, match=r"0\.3\.0 with a callable of your own, 'gain'"):
+        run_sweep(settings, "sweep-own-channel")
+    for file in (RELEASED / "sweep-own-channel").iterdir():
+        assert (copied / "sweep-own-channel" / file.name).read_bytes() == file.read_bytes()

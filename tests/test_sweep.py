@@ -96,6 +96,7 @@ def test_words_are_scored_as_written_and_wordless_lines_are_left_out(odd, tmp_pa
     )
     done = run_sweep(settings, tmp_path, plots=False)
     assert [(row["curve"], row["sentences"]) for row in done.rows] == [("odd, fp32", 2), ("odd, int8", 2)]
+    assert done.caption.startswith("2 sentences,")
     assert "sent:     the zebra s cafe\n" in (tmp_path / "examples.txt").read_text()
 
 
@@ -210,6 +211,57 @@ def test_similarity_of_another_model_leaves_out_the_marks(embedder, shipped, tmp
     assert max(noisy["similarity"], clean["similarity_shuffled"]) < 0.99 < clean["similarity"]
     with pytest.raises(InputError, match="cannot be loaded"):
         rows(shipped, similarity=str(tmp_path))
+
+
+@pytest.fixture
+def tiny_encoder(tmp_path):
+    """Saves a similarity model in one folder, with the tokenizer of these words and weights for `rows` tokens."""
+    transformers = pytest.importorskip("transformers")
+
+    def save(words=("the", "vote"), rows=7, seed=0):
+        torch.manual_seed(seed)
+        sizes = dict(hidden_size=4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4)
+        model = transformers.BertModel(transformers.BertConfig(vocab_size=rows, **sizes), add_pooling_layer=False)
+        model.save_pretrained(folder := tmp_path / "encoder")
+        if words:
+            (folder / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]))
+        return folder
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("options", "cut", "cause"),
+    [
+        ({"words": ()}, False, "it has no tokenizer files"),
+        ({"rows": 6}, False, "its tokenizer has 7 tokens and its weights 6"),
+        ({}, True, "header"),
+    ],
+)
+def test_a_similarity_model_that_cannot_serve_is_refused_before_any_work(
+    tiny_encoder, tmp_path, monkeypatch, options, cut, cause
+):
+    folder = tiny_encoder(**options)
+    if cut:
+        (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:100])
+    monkeypatch.chdir(tmp_path)
+    for bundle in ([ROOT / "tests/released/deepsc"], None):  # the second would be exported
+        with pytest.raises(InputError, match=f"cannot be loaded: .*{cause}"):
+            sweep_command(tmp_path / "out", bundle, similarity=str(folder))
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_a_journal_serves_no_other_similarity_model_and_no_other_unknown_word(odd, tiny_encoder, tmp_path):
+    def sweep(word, seed):
+        (tmp_path / "in.txt").write_text(f"The {word}.")
+        fields = dict(data=tmp_path / "in.txt", snr_db=[3], similarity=str(tiny_encoder(seed=seed)))
+        return run_sweep(Settings(bundles=[odd], engine="onnx", **fields), tmp_path / "out", plots=False).table
+
+    assert sweep("zebra", 0) == sweep("zebra", 0)
+    with pytest.raises(InputError, match="similarity model was"):
+        sweep("zebra", 1)
+    with pytest.raises(InputError, match="words was"):
+        sweep("yak", 0)
 
 
 @pytest.mark.parametrize(

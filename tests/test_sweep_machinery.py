@@ -162,7 +162,7 @@ def scaled(gain):
     [
         ({"seed": 1}, "seed was 0 and is now 1"),
         ({"snr_db": [0]}, "snr_db was"),
-        ({"channels": {"weak": scaled(0.6)}}, "channels was"),
+        ({"channels": {"weak": "awgn"}}, "channels was"),
         ({}, "other engines"),
     ],
 )

@@ -63,6 +63,14 @@ class _Peer:
             whole = chunk == len(values)
             yield partial(self._decide, values) if whole else partial(self._in_chunks, values, chunk)
 
+    def agreement(self, model: Autoencoder, batches: list[Any]) -> float:
+        """The share of the symbols in `batches` that `model` decides alike."""
+        same = []
+        for symbols in batches:
+            theirs = next(self.receiving(torch.as_tensor(to_pairs(symbols))))()
+            same.append(to_numpy(model.receive(symbols)) == to_numpy(theirs))
+        return float(np.mean(same))
+
     def _in_chunks(self, values: Tensor, chunk: int) -> Tensor:
         return torch.cat([self._decide(part) for part in values.split(chunk)])
 
@@ -124,8 +132,8 @@ def measure_speed(model: Autoencoder, bundle: Path, peers: list[str], batches: l
             values = torch.from_numpy(to_pairs(pool[0])).to(device)
             pool = pool if device == "cpu" else [torch.from_numpy(symbols).to(device) for symbols in pool]
             ways = {peer: list(rival.receiving(values)) for peer, rival in rivals.items()}
-            for peer, (way, *_) in ways.items():
-                if np.mean(to_numpy(model.receive(pool[0])) == to_numpy(way())) < _LEAST_AGREEMENT:
+            for peer, rival in rivals.items():
+                if rival.agreement(model, pool) < _LEAST_AGREEMENT:
                     raise ParityError(f"The {name} receiver decides otherwise than {peer} PyTorch.")
             jobs["receive", batch] = {"ours": [partial(next, map(model.receive, cycle(pool)))], **ways}
         ways = {peer: list(rival.counting(channel, count)) for peer, rival in rivals.items()}

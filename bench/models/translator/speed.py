@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.parity import enough_identical
 from bench.race import markdown, race
 from bench.systems import Case, Spec, open_system
 from bench.trained import open_model
@@ -14,7 +15,7 @@ from runtime import console, options
 from runtime.architecture import PAD, Precision
 from runtime.bundle import Bundle
 from runtime.corpus import MAX_CORPUS_BYTES, limited, read_lines
-from runtime.errors import InputError
+from runtime.errors import InputError, ParityError
 from runtime.models.translator.translator import DEFAULT_SEARCH, Translator
 
 Translate = Callable[[list[str]], object]
@@ -33,6 +34,15 @@ class CTranslate2Translator:
         search = {"min_decoding_length": 0, "length_penalty": DEFAULT_SEARCH.length_penalty}
         ways = self._peer.ways(Case(beam=beam), batch, self._ours.config.steps)
         return [partial(self._translate, partial(way, **search)) for way in ways]
+
+    def agreement(self, texts: list[str]) -> str:
+        """How many greedy translations are equal. Too few are refused, since a ratio to other work means nothing."""
+        theirs = np.array(self.ways(1, len(texts))[0](texts), object)
+        same = np.array(self._ours.translate(texts, beam=1), object) == theirs
+        count = f"Greedy translations that equal CTranslate2's: {same.sum():,} of {len(same):,}."
+        if not enough_identical(self._ours.precision, same):
+            raise ParityError(f"{count} That is too few to compare their speeds.")
+        return count
 
     def _translate(self, way: Callable, texts: list[str]) -> list[str]:
         tokens, index = self._ours.tokenize(texts)
@@ -65,6 +75,7 @@ def speed_table(bundle: Path, data: Path, engine: str, precision: Precision | No
     ours = options.announced(open_model(Translator, bundle, engine, precision))
     on_cpu = ours.device == "cpu"
     peer = CTranslate2Translator(bundle, ours) if on_cpu else CompiledTranslator(bundle, ours, lines)
+    agreement = peer.agreement(lines[:1000]) if isinstance(peer, CTranslate2Translator) else ""
     names = f"{ours.engine} {ours.precision}", "CTranslate2" if on_cpu else "compiled PyTorch"
     rows: list[tuple[object, ...]] = [("Beam", "Batch", *(f"{name}, texts/s" for name in names), "Times faster")]
     for beam, batch in product((1, DEFAULT_SEARCH.beam), _BATCHES):
@@ -73,8 +84,4 @@ def speed_table(bundle: Path, data: Path, engine: str, precision: Precision | No
         times = race({way: _on_batches(way, lines, batch) for way in ways}, seconds)
         own, *others = (batch / np.mean(each) for each in times.values())
         rows.append((beam, f"{batch:,}", f"{own:,.0f}", f"{max(others):,.0f}", f"{own / max(others):.2f}"))
-    if not on_cpu:
-        return markdown(rows)
-    sample = lines[:1000]
-    same = np.equal(ours.translate(sample, beam=1), np.array(peer.ways(1, len(sample))[0](sample)))
-    return f"{markdown(rows)}\n\nGreedy translations that equal CTranslate2's: {same.sum():,} of {len(same):,}."
+    return f"{markdown(rows)}\n\n{agreement}".rstrip()
