@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -101,6 +102,13 @@ def test_a_journal_that_an_editor_has_saved_resumes(capsys):
         file.write_text(file.read_text().replace("\n", "\n\n"), "utf-8-sig", newline="\r\n")
     bench(f"{SWEEP} sweep")
     assert "4 of 4 tasks are done" in capsys.readouterr().err
+
+
+def test_a_task_whose_sum_is_no_number_is_measured_again(capsys):
+    journal = Path("sweep/journal.jsonl")
+    journal.write_text(re.sub(r'"sums":\[[^,]*', '"sums":[null', journal.read_text(), count=1))
+    bench(f"{SWEEP} sweep")
+    assert "3 of 4 tasks are done" in capsys.readouterr().err
 
 
 def test_a_named_file_replaces_only_the_commands_own_content():

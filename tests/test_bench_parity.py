@@ -79,7 +79,7 @@ def test_a_sound_int8_beam_passes_though_it_differs(odd):
 
 def test_tuning_fails_the_settings_that_decode_wrongly(odd, monkeypatch, capsys):
     sound, (damaged, network) = open_link(odd, "torch"), with_network(Link, odd)
-    shuffle(network.output)
+    shuffle(network.decoder)
     monkeypatch.setattr(tune, "ProcessPoolExecutor", lambda *_, **__: ThreadPoolExecutor(1))
     monkeypatch.setattr(tune, "CANDIDATES", [tune.Candidate({"window": 1}, 3), tune.Candidate({}, 3)])
     monkeypatch.setattr(tune, "_link", lambda path, candidate: sound if candidate.changes else damaged)

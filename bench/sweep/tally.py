@@ -54,6 +54,8 @@ class Tally:
     def from_json(cls, fields: dict[str, Any]) -> Self:
         size = len(fields["names"])
         sums, products = np.array(fields["sums"], np.float64), np.array(fields["products"], np.float64)
+        if not np.isfinite(sums).all():
+            raise ValueError("a sum is not a number")
         return cls(
             int(fields["count"]), fields["names"], sums.reshape(size), products.reshape(size, size),
             dict(fields["peaks"]), list(fields["examples"]), fields.get("delivered"),
