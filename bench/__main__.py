@@ -1,5 +1,10 @@
 """`python -m bench`: measure engines beside their peers."""
 
+from runtime import interrupts
+
+if __name__ == "__main__":
+    interrupts.end_at_once()
+
 import json
 from itertools import product
 from pathlib import Path
@@ -9,19 +14,19 @@ import numpy as np
 import typer
 
 from bench.adapters import adapters
-from bench.arguments import Command, Group
 from bench.outputs import OutputFile
 from bench.sweep.command import sweep
 from bench.systems import PEERS, SUITE, Case, Spec
 from bench.trained import AnyEngine, best_device
 from bench.training import train
 from bench.workload import SAMPLES, default_bundle
-from runtime import console
+from runtime import Link, console
 from runtime.architecture import PRECISIONS, DeepSCConfig
 from runtime.bundle import Bundle
-from runtime.corpus import read_frames, read_lines
-from runtime.engines.choice import ENGINES, EngineOptions, open_engine
+from runtime.corpus import read_frames
+from runtime.engines.choice import ENGINES
 from runtime.errors import EngineUnavailableError, InputError, ParityError
+from runtime.lines import read_lines
 from runtime.models import parts
 from runtime.options import EnginePrecision
 from runtime.search import Search
@@ -53,7 +58,7 @@ def _cases(channels: list[str], snrs: list[float], beams: list[int], frames: lis
     return list(dict.fromkeys(case._replace(snr_db=snrs[0]) if case.channel == "none" else case for case in cases))
 
 
-@app.callback(cls=Group, invoke_without_command=True)
+@app.callback(invoke_without_command=True)
 def benchmark(
     context: typer.Context,
     bundle: BundleOption = None,
@@ -140,7 +145,7 @@ def benchmark(
         raise EngineUnavailableError(f"No engine could measure {' or '.join(missing)}, for the reasons above.")
 
 
-@app.command(cls=Command)
+@app.command()
 def text(
     bundle: BundleOption = None,
     data: Annotated[Path, typer.Option(help="A text file.", show_default="200 sample sentences")] = SAMPLES,
@@ -155,17 +160,17 @@ def text(
     time_texts(opened.path, Spec(engine, precision), [line for line in read_lines(data) if line.strip()], count)
 
 
-@app.command(cls=Command)
+@app.command()
 def tune(bundle: BundleOption = None, data: DataOption = SAMPLES) -> None:
     """Check and time the fused engine's launch settings. It needs a GPU."""
     opened, frames = _workload(bundle, data)
-    open_engine(opened, "fused", EngineOptions())
+    Link.load(opened.path, "fused")
     from bench.tune import tune_settings
 
     tune_settings(opened.path, frames)
 
 
-@app.command(cls=Command)
+@app.command()
 def plot(
     runs: Annotated[list[Path], typer.Argument(help="JSON files of runs with a peer, up to 64 MiB and a panel each.")],
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")],
@@ -180,15 +185,15 @@ def plot(
 
 
 for command in sweep, train, adapters:
-    app.command(cls=Command)(command)
+    app.command()(command)
 for name, purpose in (
     ("reproduce", "Train a model and score it beside published figures."),
     ("speed", "Time a model other than DeepSC beside its peers."),
 ):
-    app.add_typer(group := typer.Typer(help=purpose), name=name)
+    app.add_typer(group := console.application(purpose), name=name)
     for model, module in parts("bench", "commands"):
         if hasattr(module, name):
-            group.command(model, cls=Command)(getattr(module, name))
+            group.command(model)(getattr(module, name))
 
 
 if __name__ == "__main__":

@@ -15,11 +15,11 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from bench.arguments import Command, refuse_beside
 from bench.race import markdown, race
 from bench.workload import SAMPLES, default_bundle
 from runtime import AWGN, Frames, InputError, Link, LossyTextWarning, console
-from runtime.corpus import read_lines
+from runtime.console import refuse_beside
+from runtime.lines import read_lines
 from runtime.options import Engine, Threads
 
 _SNR_DB = 12
@@ -121,5 +121,5 @@ def adapters(
 
 if __name__ == "__main__":
     app = console.application()
-    app.command(cls=Command)(adapters)
+    app.command()(adapters)
     console.run(app)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from runtime.engines.onnx import available_cores
+from runtime.process import available_cores
 
 _PACKAGES: tuple[str, ...] = ("semlink", "torch", "triton", "onnxruntime", "numpy", "ctranslate2")
 _PACKAGES += ("sacrebleu", "sionna-no-rt", "transformers", "distributed", "scikit-learn")

@@ -3,15 +3,13 @@
 import glob
 import hashlib
 import json
-import os
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 from runtime import console
 from runtime.errors import InputError
-from runtime.files import replace_file
+from runtime.files import old_names, replace_file
 
 LEDGER = ".semlink-written"
 
@@ -98,7 +96,5 @@ class OutputFile:
 
 
 def _keep_aside(path: Path) -> None:
-    names = (path.with_name(f"{path.name}.old-{number}") for number in count(1))
-    aside = next(name for name in names if not os.path.lexists(name))
-    path.rename(aside)
+    aside = path.rename(next(old_names(path)))
     console.note(f"{path} may hold your own work, so it is kept as {aside.name}.")

@@ -15,10 +15,10 @@ from bench.systems import Case, Engine
 from bench.timing import Cell, batches
 from runtime import Frames, Link
 from runtime.bundle import Bundle
-from runtime.engines.onnx import available_cores
 from runtime.errors import ParityError
 from runtime.fused.chain import FusedChain
 from runtime.fused.settings import Launch, Settings
+from runtime.process import available_cores
 
 
 class Candidate(NamedTuple):

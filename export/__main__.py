@@ -1,5 +1,10 @@
 """`python -m export`: write a bundle with checked ONNX graphs."""
 
+from runtime import interrupts
+
+if __name__ == "__main__":
+    interrupts.end_at_once()
+
 from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path

@@ -19,14 +19,17 @@ from reference.storage import Source, save_bundle
 from reference.writer import require_destination
 from runtime.architecture import PRECISIONS, Precision
 from runtime.engines.base import PRUNED, portable
-from runtime.engines.onnx import OnnxEngine
+from runtime.engines.onnx import OnnxEngine, runs_cpu_graphs
 from runtime.errors import InputError
 
 Traces = dict[tuple[torch.dtype, str], ModelProto]
 
 
-def checked_graphs(model: Network, precision: Precision, traces: Traces) -> tuple[dict[str, bytes], float]:
-    """Each stage's graph, and their largest error against PyTorch. int8 and fp32 share their `traces`."""
+def checked_graphs(model: Network, precision: Precision, traces: Traces) -> tuple[dict[str, bytes], list[float]]:
+    """Each stage's graph, and the error of each tensor that was compared with PyTorch's.
+
+    int8 and fp32 share their `traces`.
+    """
     expected, dtype = model.golden(), DTYPES.get(precision, torch.float32)
     calls = checks.record_calls(model, expected)
     feeds = checks.calibration_inputs(model) if precision == "int8" else {}
@@ -41,13 +44,13 @@ def checked_graphs(model: Network, precision: Precision, traces: Traces) -> tupl
             traces[dtype, name] = to_onnx(typed, stage, checks.example_inputs(calls, name, stage, cast))
         graph = traces[dtype, name]
         graphs[name] = (to_int8(graph, feeds[name.removesuffix(PRUNED)]) if feeds else graph).SerializeToString()
-    every = graphs if precision == "fp16" else graphs | cpu_graphs(graphs)
+    every = graphs | cpu_graphs(graphs) if precision != "fp16" and runs_cpu_graphs() else graphs
     errors = []
     for variant in {tuple(x): x for x in (every, graphs, graphs if feeds else portable(graphs))}.values():
         engine = OnnxEngine(variant, precision)
-        errors.append(checks.check_graphs(engine, calls, cast))
+        errors += checks.check_graphs(engine, calls, cast)
         model.check(engine, expected)
-    return every, max(errors)
+    return every, errors
 
 
 def export_bundle(
@@ -80,7 +83,7 @@ def export_bundle(
     traces: Traces = {}
     for precision in dict.fromkeys(precisions or PRECISIONS[:1]):
         report(f"Exporting graphs in {precision}.")
-        graphs[precision], error = checked_graphs(source.model, precision, traces)
-        report(f"They match PyTorch: the largest error is {error:.1e} of a tensor's peak.")
+        graphs[precision], errors = checked_graphs(source.model, precision, traces)
+        report(f"They match PyTorch: the largest error in {len(errors)} tensors is {max(errors):.1e} of its peak.")
     if kept := save_bundle(source._replace(shortcuts=shortcuts), out, graphs):
         report(f"What {out} held before is now at {kept}.")

@@ -10,15 +10,18 @@ from torch import Tensor
 from reference.engine import TorchEngine
 from reference.network import Network
 from reference.stages import Stage
-from runtime.engines.base import PRUNED, StageEngine
+from runtime.engines.base import PRUNED, UPDATED, StageEngine
 from runtime.errors import ParityError
 from runtime.golden import TOLERANCES, tensor_error
 
 
 class Call(NamedTuple):
+    """`updated` holds what became of the inputs that the stage changes in place."""
+
     stage: str
     inputs: dict[str, Tensor]
     outputs: Sequence[Tensor]
+    updated: dict[str, Tensor]
 
 
 class _Recorder(TorchEngine):
@@ -35,7 +38,8 @@ class _Recorder(TorchEngine):
         before = {name: tensor.clone() for name, tensor in inputs.items()}
         outputs = super().run(stage, **inputs)
         if sum(call.stage == stage for call in self.calls) < self._most:
-            self.calls.append(Call(stage, before, [tensor.clone() for tensor in outputs]))
+            updated = {name: x.clone() for name, x in inputs.items() if UPDATED + name in self.stages[stage].outputs}
+            self.calls.append(Call(stage, before, [tensor.clone() for tensor in outputs], updated))
         return outputs
 
 
@@ -54,7 +58,7 @@ def calibration_inputs(model: Network) -> dict[str, list[dict[str, np.ndarray]]]
     recorder = _Recorder(model.stages(), 24)
     model.calibrate(recorder)
     feeds: dict[str, list[dict[str, np.ndarray]]] = {name: [] for name in recorder.stages}
-    for stage, inputs, _ in recorder.calls:
+    for stage, inputs, *_ in recorder.calls:
         feeds[stage].append({name: tensor.numpy() for name, tensor in inputs.items()})
     return feeds
 
@@ -71,20 +75,26 @@ def example_inputs(
     }
 
 
-def check_graphs(engine: StageEngine, calls: Sequence[Call], cast: Mapping[str, torch.dtype]) -> float:
-    """Replay `calls` on `engine`. Returns the largest tensor error, or raises `ParityError`.
+def check_graphs(engine: StageEngine, calls: Sequence[Call], cast: Mapping[str, torch.dtype]) -> list[float]:
+    """Replay `calls` on `engine`. Returns the error of each real tensor that it gave or updated, or raises.
 
     Choices of words are not compared here, since near-ties may go either way: the golden check has them.
     """
-    worst = 0.0
-    for stage, inputs, expected in calls:
+    errors = []
+    for stage, inputs, outputs, updated in calls:
         arrays = {name: engine.asarray(x.to(cast.get(name, x.dtype)).clone()) for name, x in inputs.items()}
-        for found, wanted in zip(engine.run(stage, **arrays), expected, strict=False):
-            error = tensor_error(found, wanted.numpy()) if wanted.is_floating_point() else 0.0
-            if found.shape != wanted.shape or error > TOLERANCES[engine.precision].tensor:
-                raise ParityError(
-                    f"The {engine.precision} graph of stage {stage} is off by {error:.2g} of PyTorch's largest "
-                    "value, so no bundle was written. Try --precision fp32."
-                )
-            worst = max(worst, error)
-    return worst
+        state = {name: arrays.pop(name) for name in updated}
+        results = engine.bind(stage, **state)(**arrays)
+        for found, wanted in zip([*results, *state.values()], [*outputs, *updated.values()], strict=True):
+            if found.shape != wanted.shape:
+                raise _refusal(engine, stage, f"gives shape {list(found.shape)} for PyTorch's {list(wanted.shape)}")
+            if wanted.is_floating_point():
+                errors.append(tensor_error(found, wanted.numpy()))
+                if errors[-1] > TOLERANCES[engine.precision].tensor:
+                    raise _refusal(engine, stage, f"is off by {errors[-1]:.2g} of PyTorch's largest value")
+    return errors
+
+
+def _refusal(engine: StageEngine, stage: str, fault: str) -> ParityError:
+    advice = "" if engine.precision == "fp32" else " Try --precision fp32."
+    return ParityError(f"The {engine.precision} graph of stage {stage} {fault}, so no bundle was written.{advice}")

@@ -11,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from runtime.engines.ort import onnxruntime
+from runtime.process import available_cores
 
 # Processors without VNNI add pairs of 8-bit products in 16 bits, which full-range weights overflow.
 _WEIGHT_LIMIT = 63
@@ -29,7 +30,9 @@ def _ranges(model: onnx.ModelProto, names: list[str], feeds: Iterable[Mapping[st
     probe.CopyFrom(model)
     known = {output.name for output in probe.graph.output}
     probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names if name not in known)
-    session = onnxruntime.InferenceSession(probe.SerializeToString(), providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = available_cores()
+    session = onnxruntime.InferenceSession(probe.SerializeToString(), options, ["CPUExecutionProvider"])
     seen = np.array([[(x.min(initial=0), x.max(initial=0)) for x in session.run(names, feed)] for feed in feeds])
     return np.stack([seen[:, :, 0].min(0), seen[:, :, 1].max(0)], 1)
 

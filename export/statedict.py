@@ -9,9 +9,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from runtime.corpus import refuse_lfs_pointer
 from runtime.errors import InputError
-from runtime.files import parsing, require_size
+from runtime.files import parsing, refuse_lfs_pointer, require_size
 
 MAX_CHECKPOINT_BYTES = 4 << 30
 LAYERS = re.compile(r"encoder\.enc_layers\.|decoder\.dec_layers\.")

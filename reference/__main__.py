@@ -1,5 +1,10 @@
 """`python -m reference`: train a model."""
 
+from runtime import interrupts
+
+if __name__ == "__main__":
+    interrupts.end_at_once()
+
 import inspect
 import os
 from collections.abc import Callable
@@ -16,7 +21,7 @@ from runtime.models import parts
 
 app = console.application()
 app.add_typer(
-    trainers := typer.Typer(help="Train a model, and write its bundle. python -m export then makes it ready to run."),
+    trainers := console.application("Train a model and write its bundle, which python -m export makes ready to run."),
     name="train",
 )
 

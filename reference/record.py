@@ -5,10 +5,10 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 from typing import Any
 
+from runtime import files
 from runtime.bundle import IDENTITY, MANIFEST, read_manifest
 from runtime.errors import BundleError
 from runtime.files import exists
@@ -25,8 +25,7 @@ def _folder_of(bundle: Path) -> Path:
 
 def old_names(path: Path) -> Iterator[Path]:
     """Each NAME.old-N that is free, and has no record of a training beside it."""
-    names = (path.with_name(f"{path.name}.old-{n}") for n in count(1))
-    return (name for name in names if not os.path.lexists(name) and not os.path.lexists(_folder_of(name)))
+    return (name for name in files.old_names(path) if not os.path.lexists(_folder_of(name)))
 
 
 def _read_settings(folder: Path) -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """Run exported models: engines, channels, search and the link."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from runtime.channels import AWGN, Cascade, Rayleigh, Rician
 from runtime.errors import (
     BundleError,
     EngineUnavailableError,
@@ -13,11 +12,16 @@ from runtime.errors import (
     SemlinkError,
     TrainingError,
 )
-from runtime.frames import Frames
+from runtime.lazy import lazy_names
 from runtime.models import MODELS
 
 if TYPE_CHECKING:  # type checkers and editors cannot follow `PUBLIC`
+    from runtime.channels import AWGN as AWGN
+    from runtime.channels import Cascade as Cascade
+    from runtime.channels import Rayleigh as Rayleigh
+    from runtime.channels import Rician as Rician
     from runtime.errors import RecordingWarning as RecordingWarning
+    from runtime.frames import Frames as Frames
     from runtime.link import Link as Link
     from runtime.models.autoencoder.adaptation import Adaptation as Adaptation
     from runtime.models.autoencoder.channels import RandomMixture as RandomMixture
@@ -37,28 +41,19 @@ if TYPE_CHECKING:  # type checkers and editors cannot follow `PUBLIC`
 
 # A model's package names what it adds here, and the module that holds each. They load when first used.
 _HOMES = {name: home for model in MODELS for name, home in import_module(f"runtime.models.{model}").PUBLIC.items()}
+_HOMES |= dict.fromkeys(("AWGN", "Cascade", "Rayleigh", "Rician"), "runtime.channels") | {"Frames": "runtime.frames"}
 
 __all__ = [
-    "AWGN",
     "BundleError",
-    "Cascade",
     "EngineUnavailableError",
-    "Frames",
     "InputError",
     "LossyTextWarning",
     "ParityError",
-    "Rayleigh",
-    "Rician",
     "SemlinkError",
     "TrainingError",
 ]
 __all__ += list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'runtime' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

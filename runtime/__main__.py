@@ -1,5 +1,10 @@
 """`python -m runtime`: run an exported model."""
 
+from runtime import interrupts
+
+if __name__ == "__main__":
+    interrupts.end_at_once()
+
 from runtime import console
 from runtime.models import parts
 

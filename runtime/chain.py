@@ -33,6 +33,13 @@ class Chain(ABC):
         """The tokens received over `channel` in one run, or `None` where the engine has none."""
         return None
 
+    def leads(self, values: Array, lengths: Array, sequences: Array) -> Array | None:
+        """How far each of the `sequences`' tokens leads every other in a beam's ranking, or `None` if it cannot tell.
+
+        The result is `[frames, positions - 1]`, in log-probability.
+        """
+        return None
+
     def resident(self, array: Array) -> Array:
         """`array` where the engine computes."""
         return array

@@ -5,17 +5,20 @@
 `2 * i` and its gain from counter `2 * i + 1`, or from counter 1 where the frame fades as a whole.
 """
 
+import copy
 import math
 import secrets
-import threading
 from collections.abc import Callable
 from numbers import Real
 from typing import Literal, TypeGuard
+
+import numpy as np
 
 from runtime.arrays import Array, namespace
 from runtime.errors import InputError, whole_number
 from runtime.frames import Frames, require_frames
 from runtime.noise import complex_normal
+from runtime.process import ForkSafeLock
 
 Equalizer = Literal["zf", "mmse"]
 Fading = Literal["frame", "symbol"]
@@ -24,7 +27,7 @@ type AnyChannel = Callable[[Frames], Frames]
 MIN_SNR_DB = -100.0
 MIN_GAIN_POWER = 1e-12  # keeps zero-forcing finite for a gain of exactly 0
 
-_counting = threading.Lock()
+_counting = ForkSafeLock()
 
 
 class Channel:
@@ -72,12 +75,16 @@ class Channel:
             return self.next_frame - frames
 
     def __call__(self, frames: Frames) -> Frames:
-        """The frames after fading, noise and equalising, zero past each length."""
+        """The frames after fading, noise and equalising, zero past each length. Their `noise_variance` adds up."""
         sent = require_frames(frames).finite_symbols()
         xp = namespace(sent)
         numbers = self.reserve(len(frames)) + xp.arange(len(frames), dtype=xp.int64, device=sent.device)
         received, variance = self.apply(sent, numbers)
         by_symbol = self.scattered and self.fading == "symbol"
+        if (earlier := frames.noise_variance) is not None:
+            by_symbol = by_symbol or earlier.ndim == 2
+            passed = (1 - variance) ** 2 if self.equalizer == "mmse" else 1  # MMSE shrinks all that it is given
+            variance = variance + passed * (earlier if earlier.ndim == 2 else earlier[:, None])
         return frames.with_symbols(xp.where(frames.mask, received, 0), variance if by_symbol else variance[:, 0])
 
     def apply(self, sent: Array, numbers: Array) -> tuple[Array, Array]:
@@ -136,10 +143,25 @@ class Rician(Channel):
 
 
 class Cascade:
-    """Channels one after another, such as `Cascade(Quantizer(6), AWGN(10))`. A stage of `None` is left out."""
+    """Channels one after another, such as `Cascade(Quantizer(6), AWGN(10))`. A stage of `None` is left out.
+
+    Stages draw independently: one whose seed an earlier stage has is replaced by a copy with a seed derived from it.
+    """
 
     def __init__(self, *stages: AnyChannel | None) -> None:
-        self.stages = [require_channel(stage) for stage in stages if stage is not None]
+        self.stages: list[AnyChannel] = []
+        for stage in stages:
+            if type(stage) is Cascade:
+                self.stages += stage.stages
+            elif stage is not None:
+                self.stages.append(require_channel(stage))
+        seeds = set()
+        for place, stage in enumerate(self.stages):
+            if isinstance(stage, Channel):
+                if stage.seed in seeds:
+                    self.stages[place] = stage = copy.copy(stage)
+                    stage.seed = int(np.random.SeedSequence([stage.seed, place]).generate_state(1, np.uint64)[0])
+                seeds.add(stage.seed)
 
     def __repr__(self) -> str:
         return f"Cascade({', '.join(map(repr, self.stages))})"

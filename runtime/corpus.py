@@ -1,24 +1,19 @@
 """Reading texts from a file, or the public DeepSC code's pickles and vocabularies."""
 
-import gzip
 import json
 import pickle
-import sys
 import warnings
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from io import TextIOWrapper
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from runtime import framing
 from runtime.architecture import END, PAD, START, DeepSCConfig
 from runtime.errors import InputError
-from runtime.files import not_text, parsing, require_size
-from runtime.texts import MAX_TEXT_CHARACTERS
+from runtime.files import parsing, refuse_lfs_pointer, require_size
+from runtime.lines import read_lines
 from runtime.tokenizer import Tokenizer
 
 MAX_CORPUS_BYTES = 256 << 20
@@ -26,36 +21,8 @@ MAX_LINES = 10_000_000  # short ones take twenty times their size in memory
 WORD_MARKS = ("<PAD>", "<START>", "<END>", "<UNK>")
 
 
-def read_lines(path: Path | None) -> Iterator[str]:
-    """The lines of a UTF-8 file, gzipped if its name says so, or of standard input, without line ends."""
-    with open(path or sys.stdin.fileno(), "rb", closefd=path is not None) as file:
-        yield from lines_of(file, path or "Standard input", bool(path and is_gzipped(path)))
-
-
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
 def is_pickle(path: Path) -> bool:
     return path.suffix.lower() in (".pkl", ".pickle")
-
-
-def lines_of(content: IO[bytes], name: object, gzipped: bool) -> Iterator[str]:
-    """`read_lines` for an open file. A line of white space alone is a blank line."""
-    try:
-        with TextIOWrapper(gzip.GzipFile(fileobj=content, mode="rb") if gzipped else content, "utf-8-sig") as file:
-            # An endless line is cut just past the limit.
-            for number, line in enumerate(iter(partial(file.readline, MAX_TEXT_CHARACTERS + 2), ""), 1):
-                if "\0" in line:
-                    raise not_text(f"{name}, with a NUL byte in line {number},")
-                if len(text := line.removesuffix("\n")) > MAX_TEXT_CHARACTERS:
-                    limit = f"{MAX_TEXT_CHARACTERS:,} characters"
-                    raise InputError(f"{name}, line {number}, is over the limit of {limit}.")
-                yield "" if text.isspace() else text
-    except UnicodeDecodeError:
-        raise not_text(name) from None
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise InputError(f"{name} is truncated or not a gzip file.") from None
 
 
 def limited(lines: Iterable[str], name: object, most: int) -> Iterator[str]:
@@ -73,14 +40,6 @@ def encode_all(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[np.ndarray, 
     pieces = [tokenizer.encode(texts[i : i + 8192]) for i in range(0, max(len(texts), 1), 8192)]
     ids, counts = (np.concatenate(part) for part in zip(*pieces, strict=True))
     return ids, counts
-
-
-def refuse_lfs_pointer(path: Path) -> None:
-    """A clone made without Git LFS has a few lines of text in place of each large file."""
-    if path.is_file():  # a pipe can be read only once
-        with path.open("rb") as file:
-            if file.read(64).startswith(b"version https://git-lfs.github.com/spec/"):
-                raise InputError(f"{path} is only a Git LFS pointer. Run git lfs pull in its repository to get it.")
 
 
 class _PlainUnpickler(pickle.Unpickler):

@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count, filterfalse
 from pathlib import Path
 from typing import IO
 
@@ -32,6 +33,14 @@ def not_text(name: object) -> InputError:
     )
 
 
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone made without Git LFS has a few lines of text in place of each large file."""
+    if path.is_file():  # a pipe can be read only once
+        with path.open("rb") as file:
+            if file.read(64).startswith(b"version https://git-lfs.github.com/spec/"):
+                raise InputError(f"{path} is only a Git LFS pointer. Run git lfs pull in its repository to get it.")
+
+
 def read_text(path: Path, most_bytes: int) -> str:
     """All of a UTF-8 file."""
     require_size(path, path.stat().st_size, most_bytes)
@@ -56,6 +65,11 @@ def parsing(path: Path, kind: str) -> Iterator[IO[bytes]]:
             raise InputError(f"{path} is damaged, or needs more memory than is free.") from None
         except Exception:  # the libraries' parsers raise a dozen kinds on a damaged file
             raise InputError(f"{path} is truncated, damaged or not {kind}.") from None
+
+
+def old_names(path: Path) -> Iterator[Path]:
+    """Each NAME.old-N that is free, for keeping what is at `path`."""
+    return filterfalse(os.path.lexists, (path.with_name(f"{path.name}.old-{number}") for number in count(1)))
 
 
 def replace_file(path: Path, content: bytes) -> None:

@@ -1,5 +1,6 @@
 """What an engine must reproduce before it may run: a few frames that PyTorch has decoded, or calls that it has run."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from runtime.errors import ParityError
 from runtime.search import Search
 
 GOLDEN_FRAMES = 3
+_RANKED_TOKENS = 16
 
 
 class Tolerance(NamedTuple):
@@ -57,6 +59,8 @@ def check(chain: Chain, golden: Golden, batch: int = 1, beam: int = 1) -> None:
     """Raise `ParityError` unless `chain` reproduces `golden` in batches of this size."""
     tolerance = TOLERANCES[chain.precision]
     usable = np.flatnonzero(golden.certain | (beam == 1))
+    if not len(usable):
+        _check_ranking(chain, golden)
     for start in range(0, len(usable), batch):
         rows = usable[np.arange(start, start + batch) % len(usable)]
         tokens, sent, received, decoded, margin, _ = (x[rows] for x in golden)
@@ -65,6 +69,26 @@ def check(chain: Chain, golden: Golden, batch: int = 1, beam: int = 1) -> None:
         wrong = differs & (differs.cumsum(1) == 1) & (margin > tolerance.logit)
         if error > tolerance.tensor or wrong.any():
             raise _refusal(chain, f"symbols off by {error:.2g}, {wrong.sum()} of {batch} frames decoded wrongly")
+
+
+def _check_ranking(chain: Chain, golden: Golden) -> None:
+    """With no certain frame, a beam's result is not known. What it ranks by is: each token's lead over the next."""
+    decoded = golden.decoded[:, :_RANKED_TOKENS]
+    leads = chain.leads(golden.received, (golden.tokens != PAD).sum(1, dtype=np.int32), decoded)
+    if leads is None:
+        warnings.warn(
+            f"The {chain.name} engine's beam search cannot be checked on this bundle, since none of its golden frames "
+            "decodes with certainty. python -m bench --beam N compares it with PyTorch's.",
+            stacklevel=1,
+        )
+        return
+    margin = golden.margin[:, 1 : leads.shape[1] + 1]
+    known = np.isfinite(margin)
+    # Either token's logit may be off by the tolerance, and a large one is rounded more.
+    tolerance = TOLERANCES[chain.precision]
+    close = np.abs(leads[known] - margin[known]) <= 2 * tolerance.logit + tolerance.tensor * margin[known]
+    if not (close | (np.isneginf(leads[known]) & (margin[known] <= tolerance.logit))).all():
+        raise _refusal(chain, f"its beam ranks {(~close).sum()} of {len(close)} tokens wrongly")
 
 
 def pack_calls(calls: Mapping[str, tuple[Mapping[str, Array], Sequence[Array]]]) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from runtime.frames import Frames
 from runtime.linkinput import in_vocabulary, sendable, token_lengths
 from runtime.model import TextModel
 from runtime.search import Search
-from runtime.texts import chunks, encoded
+from runtime.texts import at_once, bursts, encoded
 
 _CHUNK_FRAMES = 8192  # longer input goes through in pieces, which bounds the working memory
 _FEW_FRAMES = 32  # NumPy runs the channel on this many sooner than a GPU launches its kernels
@@ -53,29 +54,33 @@ class Link(TextModel[DeepSCConfig]):
         self, texts: Iterable[str], channel: AnyChannel | None = None, beam: int = 1, length_penalty: float = 0.0
     ) -> list[str]:
         """The texts received when `texts` are sent over `channel`, or over none."""
-        return list(self.stream(texts, channel, beam, length_penalty))
+        return list(self.stream(at_once(texts), channel, beam, length_penalty))
 
     def stream(
         self, texts: Iterable[str], channel: AnyChannel | None = None, beam: int = 1, length_penalty: float = 0.0
     ) -> Iterator[str]:
-        """`send` in constant memory: it reads `texts` and yields results a chunk at a time."""
+        """`send` in constant memory. An iterator's first text is answered alone, and later ones in growing chunks."""
         search = Search(beam, length_penalty)
-        pieces = chunks(texts)
-        # While the engine works on one chunk, other threads decode the last and encode the next.
+        for burst in bursts(texts):
+            yield from self._pipelined(burst, channel, search)
+
+    def _pipelined(self, chunks: Iterator[list[str]], channel: AnyChannel | None, search: Search) -> Iterator[str]:
+        """While the engine works on one chunk, any spare threads detokenize the last and tokenize the next."""
+        first = list(islice(chunks, 2 if self._spare_threads else 0))
+        if len(first) < 2:
+            for tokens, text_index in map(self.tokenize, chain(first, chunks)):
+                yield from self.detokenize(self._send(tokens, channel, search, text_index), text_index)
+            return
         with ThreadPoolExecutor(2) as pool:
-            chunk, following = next(pieces, None), next(pieces, None)
-            framed = self.tokenize(chunk) if chunk else None
+            framed = (pool.submit(self.tokenize, chunk) for chunk in chain(first, chunks))
             decoded: Future[list[str]] | None = None
-            while framed is not None:
-                upcoming = pool.submit(self.tokenize, following) if following else None
-                received = self._send(framed[0], channel, search, framed[1])
-                if decoded is not None:
-                    yield from decoded.result()
-                if upcoming is None:
-                    yield from self.detokenize(received, framed[1])
-                    return
-                decoded = pool.submit(self.detokenize, received, framed[1])
-                framed, following = upcoming.result(), next(pieces, None)
+            for current, _ in pairwise(chain(framed, [None])):
+                assert current
+                tokens, text_index = current.result()
+                received = self._send(tokens, channel, search, text_index)
+                yield from decoded.result() if decoded else ()
+                decoded = pool.submit(self.detokenize, received, text_index)
+            yield from decoded.result() if decoded else ()
 
     def send_tokens(
         self, ids: Array, channel: AnyChannel | None = None, beam: int = 1, length_penalty: float = 0.0

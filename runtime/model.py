@@ -16,6 +16,7 @@ from runtime.chain import Chain
 from runtime.engines.base import Runner, StageEngine
 from runtime.engines.choice import EngineOptions, on_stages, open_engine
 from runtime.errors import BundleError, InputError
+from runtime.process import available_cores, visible_cores
 
 _PARTS_AT_ONCE = 256
 
@@ -54,19 +55,19 @@ class Model[Config: Architecture]:
         Args:
             engine: `auto`, `fused`, `trt`, `onnx-cuda`, `onnx`, or an object such as `reference.TorchEngine`.
             precision: Allow only engines that compute in `fp32`, `fp16` or `int8`.
-            threads: The most CPU cores that the engine may use; by default all.
+            threads: The most CPU cores that the engine may use; by default all that the process may.
             device: Allow only engines that run on `cpu`, `cuda` or `cuda:N`.
         """
         options = EngineOptions(precision, threads, None if device is None else str(device))
         bundle = Bundle(path, model=cls.config_type.name())
         if isinstance(engine, str):
-            model = cls(bundle, *open_engine(bundle, engine, options))
+            model = open_engine(bundle, engine, options, partial(cls, bundle))
             engine, precision = model.engine, model.precision
         elif options != EngineOptions():
             raise InputError("precision, threads and device go with an engine's name. Give them to the object.")
         else:
             model = cls(bundle, on_stages(engine, bundle.manifest.architecture))
-        if threads:
+        if threads or available_cores() < visible_cores():
             model._limit_threads()
         model._reopen = partial(cls.load, bundle.path, engine, precision=precision, threads=threads, device=device)
         return model
@@ -144,6 +145,8 @@ class TextModel[Config: SequenceConfig](SequenceModel[Config]):
     def __init__(self, bundle: Bundle, chain: Chain, passed_over: Iterable[str] = ()) -> None:
         super().__init__(bundle, chain, passed_over)
         self._tokenizer = bundle.tokenizer()
+        self._spare_threads = True
 
     def _limit_threads(self) -> None:
+        self._spare_threads = False
         self._tokenizer.parallel = False

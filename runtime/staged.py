@@ -1,6 +1,6 @@
 """The chain on any engine that runs stages, with the shared search."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
@@ -69,13 +69,24 @@ class StagedChain(Chain):
 
         return like(self._in_batches(work, lengths, search.beam), tokens)
 
+    def leads(self, values: Array, lengths: Array, sequences: Array) -> Array:
+        engine = self.engine
+        values, lengths, sequences = map(engine.asarray, (values, lengths, sequences))
+        fixed = self._memory(engine.run("receive", **{self.config.source: values}), lengths)
+        scores, words = map(to_numpy, Ranker(engine, self.config, fixed, lengths, 1).ranked(sequences)[:2])
+        own = words == to_numpy(sequences)[:, 1 : words.shape[1] + 1, None]
+        return np.where(own, scores, -np.inf).max(2) - np.where(own, -np.inf, scores).max(2)
+
+    def _memory(self, received: Sequence[Array], lengths: Array) -> dict[str, Array]:
+        memory = received[-2 * self.config.decoder_layers :]
+        return {"lengths": lengths} | {f"memory_{i}": m for i, m in enumerate(memory)}
+
     def _received(self, engine: StageEngine, values: Array, lengths: Array, search: Search) -> Array:
         config = self.config
         fixed: dict[str, Array] = {}
         if config.source != "prompt":
             received = engine.run("receive", **{config.source: values})
-            memory = received[-2 * config.decoder_layers :]
-            fixed = {"lengths": lengths} | {f"memory_{i}": m for i, m in enumerate(memory)}
+            fixed = self._memory(received, lengths)
         overhead = engine.pass_overhead if len(lengths) <= 2 * engine.pass_overhead else 0
         if overhead and config.source == "symbols" and _too_noisy_to_guess(values, lengths):
             overhead = 0

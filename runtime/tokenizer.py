@@ -77,7 +77,9 @@ _TO_SPACE = bytes(byte if byte in _CARRIED else 32 for byte in range(256)).lower
 
 
 def _without_accents(match: re.Match[str]) -> str:
-    return "".join(c for c in unicodedata.normalize("NFD", match[0]) if unicodedata.category(c) != "Mn")
+    """Each character is decomposed alone, since sorting a long run of accents would take quadratic time."""
+    parts = "".join([unicodedata.normalize("NFD", character) for character in match[0]])
+    return "".join([part for part in parts if unicodedata.category(part) != "Mn"])
 
 
 def pieces(texts: Sequence[str]) -> tuple[list[bytes], list[str]]:

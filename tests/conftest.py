@@ -134,7 +134,7 @@ def open_model(kind, bundle, engine):
     if name == "torch":
         return kind.load(bundle, TorchEngine.load(bundle))
     if name == "onnx":
-        return kind.load(bundle, name, precision=variant)
+        return kind.load(bundle, name, precision=variant, threads=2)
     if name == "driver":
         from tests.torch_backend import driver_chain
 

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime import AWGN, Frames, InputError, Rayleigh, Rician
+from runtime import AWGN, Cascade, Frames, InputError, Rayleigh, Rician
 from runtime.noise import STRIDE, _mix, complex_normal
 
 KINDS = [AWGN, Rayleigh, Rician]
@@ -117,3 +117,18 @@ def test_infinite_snr_is_clean(kind):
 def test_a_bad_option_is_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
         Rician(**{"snr_db": 6} | options)
+
+
+@pytest.mark.parametrize("seeds", [(1, 2), (1, 1)])
+@pytest.mark.parametrize("second", [AWGN, Rayleigh])
+def test_stages_draw_independently_and_their_variances_add_up(seeds, second):
+    silence = Frames(np.zeros((400, 200), np.complex64), np.full(400, 200))
+    noisy = Cascade(Cascade(AWGN(10, seeds[0])), second(10, seeds[1], equalizer="zf"))(silence)
+    assert np.mean(np.abs(noisy.symbols) ** 2 / noisy.noise_variance[:, None]) == pytest.approx(1, abs=0.02)
+    assert noisy.noise_variance.min() == pytest.approx(0.2, abs=0.1 if second is Rayleigh else 1e-6)
+
+
+def test_mmse_shrinks_an_earlier_stages_noise_too():
+    ones = Frames(np.ones((400, 200), np.complex64), np.full(400, 200))
+    noisy = Cascade(AWGN(0, 1), AWGN(0, 2, equalizer="mmse"))(ones)
+    assert np.mean(np.abs(noisy.symbols - 1) ** 2) == pytest.approx(noisy.noise_variance.mean(), rel=0.02)

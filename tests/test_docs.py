@@ -117,6 +117,7 @@ LEFT_OUT = {
 ONE_LAYER = "--encoder-layers 1 --decoder-layers 1 --width 8 --heads 2 --feed-forward 8 --vocabulary 300"
 # What is added to a command, by the first pattern that it matches.
 SHORTER = {
+    r"^reference train deepsc .*--start": "--steps 1 --batch 4",
     r"^reference train (deepsc|translator)": f"--steps 1 --batch 4 {ONE_LAYER}",
     r"^reference train sorter": "--steps 1 --layers 1",
     r"^reference train autoencoder": "--steps 3 --rounds 1 --pairs 100 --hidden 8",

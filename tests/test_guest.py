@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import runtime
-from runtime import AWGN, Frames, InputError, LossyTextWarning
+from runtime import AWGN, Frames, InputError, LossyTextWarning, process
 from tests.conftest import ROOT, command, open_link, random_frames
 
 TEXTS = ["The vote will take place tomorrow.", "Thank you."]
@@ -167,3 +167,52 @@ def test_one_noise_variance_serves_all_frames():
 def test_the_runtimes_own_requirements_are_the_projects():
     listed = {line for line in (ROOT / "runtime/requirements.txt").read_text().splitlines() if line[0] != "#"}
     assert listed < set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.parametrize("ending", ["sys.exit(0)", "del link; gc.collect(); os._exit(0)"])
+def test_a_forked_worker_can_exit_or_drop_the_link(shipped, ending):
+    assert_silent(f"""
+import gc, runtime
+warnings.simplefilter("ignore", DeprecationWarning)
+link = runtime.Link.load({str(shipped)!r}, device="cpu", threads=2)
+link.send(["Yes."] * 100)
+runtime.channels._counting.__enter__()  # as if another thread were in a channel
+if not (child := os.fork()):
+    signal.alarm(60)
+    assert link.send(["Yes."], runtime.AWGN(20)) == ["Yes."]
+    {ending}
+assert os.waitpid(child, 0)[1] == 0
+""")
+
+
+@pytest.mark.parametrize(
+    ("variable", "groups", "files", "cores"),
+    [
+        ("", "0::/", {"cpu.max": "max 100000"}, 64),
+        ("3,1", "0::/", {}, 3),
+        ("many", "0::/pod/job", {"pod/cpu.max": "250000 100000", "pod/job/cpu.max": "800000 100000"}, 2),
+        ("", "0::/not/mounted", {"cpu.max": "50000 100000"}, 1),
+        ("", "3:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "400", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 4),
+    ],
+)
+def test_the_default_threads_are_what_the_process_may_use(tmp_path, monkeypatch, variable, groups, files, cores):
+    for name, content in (files | {"own": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    monkeypatch.setattr(process, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(process, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(process, "visible_cores", lambda: 64)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    assert process.available_cores() == cores
+
+
+def test_one_openmp_thread_starts_no_pool(shipped, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert_silent(f"""
+import runtime.engines.ort
+threads = psutil.Process().num_threads()
+link = runtime.Link.load({str(shipped)!r}, device="cpu")
+link.send(["Yes."] * 100)
+assert psutil.Process().num_threads() == threads
+""")

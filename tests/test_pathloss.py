@@ -240,7 +240,7 @@ def test_training_options(tmp_path, flags, note):
         ({"augment": "cvae", "cvae_steps": 0}, {}, "needs --cvae-steps"),
         ({"augment": "cvae", "scarce": [7]}, {}, "no class starts at 7 dB"),
         ({"scarce": [150]}, {}, "need --augment"),
-        ({"cvae_steps": 0, "cvae_width": 8}, {}, "--cvae-width needs"),
+        ({"cvae_steps": 0, "cvae_width": 8}, {}, "--cvae-width 8 would have no effect"),
         ({"min_db": 180}, {}, "must be below"),
         ({}, {"path_loss_db": None}, "has no path_loss_db"),
         ({}, {"path_loss_db": np.r_[100, np.nan, np.ones(898)]}, "no path_loss_db for user number 1"),

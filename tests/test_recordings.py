@@ -12,8 +12,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime import AWGN, Frames, InputError, RecordingWarning
+from bench.workload import SAMPLES
+from runtime import AWGN, Cascade, Frames, InputError, Quantizer, Rayleigh, RecordingWarning
 from runtime.recordings import layout, read_recording, write_recording
+from runtime.recordings.signal import find_gain
 from tests.conftest import command, open_link
 
 TEXTS = ["The vote will take place tomorrow.", "", "We agree, and " * 20 + "that is all.", "Zoë agrees."]
@@ -48,6 +50,7 @@ def assert_same(found, frames, count=None, tolerance=0):
     np.testing.assert_allclose(found.symbols[found.mask], expected, rtol=0, atol=tolerance)
 
 
+@pytest.mark.filterwarnings("ignore:.*doubtful")
 @pytest.mark.parametrize("name", NAMES)
 @given(tokens=st.lists(st.integers(0, 31), min_size=1, max_size=5).filter(any))
 def test_any_frames_come_back_exactly(link, folder, name, tokens):
@@ -141,9 +144,10 @@ def test_samples_alone_take_their_layout_from_the_transmitted_recording(link, se
     np.save(tmp_path / "stream.npy", stream)
     scipy.io.savemat(tmp_path / "row.mat", {"y": stream})
     scipy.io.savemat(tmp_path / "column.mat", {"symbols": stream[:, None], "snr": 3})
-    np.concatenate([stream, stream]).tofile(tmp_path / "radio.sigmf-data")
+    stream.tofile(tmp_path / "sink.cfile")
+    stream.tofile(tmp_path / "radio.sigmf-data")
     (tmp_path / "radio.sigmf-meta").write_text('{"global": {"core:datatype": "cf32_le"}}')
-    for name in ("rows.npy", "stream.npy", "row.mat", "column.mat", "radio"):
+    for name in ("rows.npy", "stream.npy", "row.mat", "column.mat", "radio", "sink.cfile"):
         assert_same(read_recording(tmp_path / name, link, layout=tmp_path / source), sent)
         with pytest.raises(InputError, match="--layout"):
             read_recording(tmp_path / name, link)
@@ -184,6 +188,10 @@ def first_frame(name, value):
     return lambda data, meta: edit(meta, lambda content: content["annotations"][0].update({name: value}))
 
 
+def samples(change):
+    return lambda data, meta: change(np.fromfile(data, np.complex64)).tofile(data)
+
+
 def mat(**changes):
     def save(path):
         held = {name: x for name, x in scipy.io.loadmat(path).items() if not name.startswith("__")}
@@ -202,6 +210,14 @@ def mat(**changes):
         ("air", first_frame("core:sample_count", 12), "whole tokens.*frame 0"),
         ("air", first_frame("core:sample_count", 2**40), "248 at most"),
         ("air", first_frame("core:sample_start", -8), "sample_start"),
+        ("air", first_frame("core:sample_count", 240), "starts at sample 72, before the last one ends at 240"),
+        ("air", first_frame("core:sample_count", None), "has no core:sample_count"),
+        ("air", samples(lambda x: 0 * x), "no signal"),
+        ("air", samples(lambda x: x.astype(complex)), r"has 13,952 bytes.* take 6,976 bytes"),
+        ("air", samples(lambda x: np.append(x[:3], x)), r"875 samples.* 872 samples"),
+        ("air", samples(lambda x: np.nan_to_num(x.byteswap())), "stated type and byte order"),
+        ("air", about("core:datatype", "ci16_le"), r"1,744 samples of ci16_le.* 872 samples"),
+        ("air.npy", lambda data, meta: np.save(data, np.pad(np.load(data), ((0, 0), (3, 0)))), "must have shape"),
         ("air", lambda data, meta: meta.write_bytes(meta.read_bytes()[:700]), "damaged"),
         ("air", lambda data, meta: meta.write_text(meta.read_text(), "utf-16"), "not UTF-8"),
         ("air", lambda data, meta: meta.write_text(meta.read_text(), "utf-16-le"), "not UTF-8"),
@@ -257,14 +273,12 @@ def test_changed_bytes_give_frames_or_one_message(link, sent, tmp_path_factory, 
         ("mine", {}, "Choose another name"),
         ("mine.npy", {}, "Choose another name"),
         ("mine.mat", {}, "Choose another name"),
-        ("struct.mat", {}, "Choose another name"),
     ],
 )
 def test_a_bad_destination_loses_nothing(link, sent, tmp_path, name, options, cause):
     np.save(tmp_path / "mine.npy", [1])
     (tmp_path / "mine.sigmf-data").write_bytes(b"a capture")
-    mat(results=[1])(*write_recording(tmp_path / "mine.mat", sent, link))
-    mat(results={"bleu": 1})(*write_recording(tmp_path / "struct.mat", sent, link))
+    scipy.io.savemat(tmp_path / "mine.mat", {"results": [1]})
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     with pytest.raises(InputError, match=cause):
         write_recording(tmp_path / name, sent, link, **options)
@@ -302,3 +316,116 @@ def test_one_process_transmits_and_another_receives(shipped, odd, tmp_path):
     quantized = run("send", TEXTS[0], "--bits", "3", "--seed", "0")
     assert quantized.stdout == TEXTS[0] + "\n"
     assert "Quantizer(bits=3" in quantized.stderr
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("bits", [None, 2, 3, 8])
+@pytest.mark.parametrize("texts", [["Yes."], TEXTS])
+def test_an_unchanged_recording_is_not_rescaled(link, tmp_path, texts, bits):
+    frames = Cascade(bits and Quantizer(bits))(link.transmit(texts))
+    write_recording(tmp_path / "air", frames, link)
+    assert_same(read_recording(tmp_path / "air", link), frames)
+
+
+@pytest.mark.parametrize("gain", [1e-6, 0.5, 3, 3e4])
+@pytest.mark.parametrize(("texts", "snr_db"), [(TEXTS, np.inf), (TEXTS[:1], np.inf), (TEXTS, 15)])
+def test_a_gain_is_removed_unless_the_scale_is_kept(link, tmp_path, texts, snr_db, gain):
+    noisy = AWGN(snr_db, seed=0)(link.transmit(texts))
+    scaled = noisy.with_symbols(noisy.symbols * np.float32(gain))
+    write_recording(tmp_path / "air.npz", scaled, link)
+    with pytest.warns(RecordingWarning, match="gain of .* was removed"):
+        assert link.receive(read_recording(tmp_path / "air.npz", link)) == texts
+    assert_same(read_recording(tmp_path / "air.npz", link, keep_scale=True), scaled)
+
+
+@pytest.mark.parametrize("channel", [AWGN(-3, 0), AWGN(3, 0), Rayleigh(3, 0), Rayleigh(12, 0, fading="symbol")])
+def test_noise_and_deep_fades_are_not_taken_for_a_gain(link, channel):
+    noisy = channel(link.transmit(SAMPLES.read_text("utf-8").splitlines()[:100]))
+    assert find_gain(noisy, link) == 1
+    assert find_gain(noisy.with_symbols(noisy.symbols * 0.2), link) == pytest.approx(0.2, rel=0.07)
+
+
+@pytest.mark.parametrize(
+    ("dropped", "labelled", "received", "note"),
+    [
+        (0, True, ["", "Two.", "", "Four."], "Missing: text 1 of 4"),
+        (1, True, ["One.", "", "", "Four."], "Missing: text 2 of 4"),
+        (1, False, ["One.", "", "", "Four."], "Missing: text 2 of 4"),
+        (2, True, ["One.", "Two.", "", "Four."], "Missing: text 3 of 4"),
+    ],
+)
+def test_a_lost_annotation_moves_no_line(link, tmp_path, dropped, labelled, received, note):
+    def drop(content):
+        del content["annotations"][dropped]
+        for annotation in [] if labelled else content["annotations"]:
+            annotation["core:label"] = "mine"
+
+    _, meta = write_recording(tmp_path / "air", link.transmit(["One.", "Two.", "", "Four."]), link)
+    edit(meta, drop)
+    with pytest.warns(RecordingWarning, match=note):
+        assert link.receive(read_recording(meta, link)) == received
+
+
+def test_a_frame_of_zeros_is_no_text(link, sent, tmp_path):
+    write_recording(tmp_path / "air", sent.with_symbols(sent.symbols * np.float32([0, 1, 1, 1, 1, 1])[:, None]), link)
+    with pytest.warns(RecordingWarning, match="only zeros in 1 of 6 frames.*Missing: text 1 of 4"):
+        assert link.receive(read_recording(tmp_path / "air", link)) == ["", *TEXTS[1:]]
+
+
+@pytest.fixture
+def captured(link, sent, tmp_path):
+    """Reads a radio's own SigMF capture of the frames, with `before` and `after` other samples around them."""
+    write_recording(tmp_path / "air", sent, link)
+
+    def read(before=0, after=0, captures=(), offset=0):
+        np.pad(sent.symbols[sent.mask], (before, after), constant_values=1).tofile(tmp_path / "radio.sigmf-data")
+        about = {"core:datatype": "cf32_le", "core:offset": offset}
+        (tmp_path / "radio.sigmf-meta").write_text(json.dumps({"global": about, "captures": captures}))
+        return read_recording(tmp_path / "radio", link, layout=tmp_path / "air")
+
+    return read
+
+
+def test_a_layout_starts_at_the_first_capture(captured, sent):
+    late = [{"core:sample_start": 100}]
+    assert_same(captured(before=100, captures=late), sent)
+    assert_same(captured(captures=late, offset=100), sent)
+    with pytest.raises(InputError, match=r"872 samples.* 972 samples"):
+        captured(captures=late)
+    with pytest.raises(InputError, match="50 samples lost before sample 80"):
+        captured(captures=[{"core:global_index": 0}, {"core:sample_start": 80, "core:global_index": 130}])
+
+
+def test_a_capture_may_run_on_only_where_its_frames_are_in_place(captured, sent):
+    with pytest.warns(RecordingWarning, match="What follows the last frame was left out"):
+        assert_same(captured(after=40), sent)
+    with pytest.raises(InputError, match=r"875 samples.* 872 samples"):
+        captured(before=3)
+
+
+def test_shifted_samples_of_the_right_size_are_doubtful(link, sent, tmp_path):
+    samples(lambda x: np.roll(x, 3))(*write_recording(tmp_path / "air", sent, link))
+    with pytest.warns(RecordingWarning, match="doubtful"):
+        read_recording(tmp_path / "air", link)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("air", samples(lambda x: x * 0.9)),
+        ("air", about("core:author", "me")),
+        ("air", lambda data, meta: data.unlink()),
+        ("air.npy", lambda data, meta: np.save(data, np.load(data) * 0.9)),
+        ("air.npz", lambda data: np.savez(data, **np.load(data), mine=1)),
+        ("air.mat", mat(results={"bleu": 1})),
+    ],
+)
+def test_a_changed_recording_is_kept_and_an_unchanged_one_replaced(link, sent, tmp_path, name, change):
+    write_recording(tmp_path / name, link.transmit(["No."]), link)
+    files = write_recording(tmp_path / name, sent, link)
+    assert set(tmp_path.iterdir()) == set(files)
+    change(*files)
+    changed = {file.name.replace("air", "air.old-1"): file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.warns(RecordingWarning, match=r"kept as .*air\.old-1"):
+        write_recording(tmp_path / name, sent, link)
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir() if file not in files} == changed

@@ -16,7 +16,8 @@ from export.sources import SHIPPED_FOLDER
 from runtime import InputError, LossyTextWarning, framing
 from runtime.architecture import DeepSCConfig
 from runtime.console import printable
-from runtime.corpus import read_frames, read_lines, read_pickled_ids
+from runtime.corpus import read_frames, read_pickled_ids
+from runtime.lines import read_lines
 from runtime.tokenizer import BytePairTokenizer, WordTokenizer
 
 BYTES = BytePairTokenizer((SHIPPED_FOLDER / "tokenizer.json").read_text("utf-8"))

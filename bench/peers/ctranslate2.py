@@ -17,9 +17,9 @@ from ctranslate2.specs import TransformerSpec
 from bench.systems import Case, Send
 from runtime.architecture import END, PAD, START, EncoderDecoderConfig, Precision
 from runtime.bundle import WEIGHTS, Bundle
-from runtime.engines.onnx import available_cores
 from runtime.errors import EngineUnavailableError
 from runtime.positions import sinusoids
+from runtime.process import available_cores
 
 
 def convert(bundle: Bundle, folder: str) -> None:

@@ -41,6 +41,11 @@ class Run:
         self._quiet = quiet or self.rank > 0
         self.history: list[dict[str, Any]] = []
 
+    @property
+    def resumed(self) -> bool:
+        """Whether the folder holds checkpoints to go on from."""
+        return bool(self._folder and self._folder.started)
+
     def note(self, message: str) -> None:
         if not self._quiet:
             console.note(message)

@@ -14,7 +14,7 @@ from runtime.architecture import PRECISIONS, Architecture, Precision, SequenceCo
 from runtime.bundle import Bundle
 from runtime.chain import Chain
 from runtime.engines.base import Runner, StageEngine, portable
-from runtime.errors import EngineUnavailableError, InputError
+from runtime.errors import BundleError, EngineUnavailableError, InputError
 from runtime.fused.support import interpreted
 from runtime.staged import StagedChain
 
@@ -100,17 +100,28 @@ ENGINES: dict[str, Callable[[Bundle, EngineOptions], Chain | Runner]] = {
 }
 
 
-def open_engine(bundle: Bundle, name: str, options: EngineOptions) -> tuple[Any, list[str]]:
-    """The chain or runner that the bundle's model takes, and for `auto` the reason against each faster one."""
+def open_engine[Model](
+    bundle: Bundle, name: str, options: EngineOptions, start: Callable[[Any, list[str]], Model]
+) -> Model:
+    """What `start` makes of the engine and, for `auto`, of the reasons against each faster one.
+
+    `start` is expected to run the engine, so that `auto` can pass over one that fails at its first launch.
+    """
     if name != "auto" and name not in ENGINES:
         hint = " Pass reference.TorchEngine.load(bundle) to run PyTorch." if name == "torch" else ""
         raise InputError(f"There is no engine {name!r} here. Choose from auto, {', '.join(ENGINES)}.{hint}")
     refused: dict[str, list[str]] = {}
-    for candidate in ENGINES if name == "auto" else [name]:
+    candidates = list(ENGINES) if name == "auto" else [name]
+    for candidate in candidates:
         try:
-            return ENGINES[candidate](bundle, options), _explained(refused)
+            return start(ENGINES[candidate](bundle, options), _explained(refused))
         except EngineUnavailableError as reason:
             refused.setdefault(str(reason), []).append(candidate)
+        except Exception as failure:  # GPU libraries raise all kinds
+            if candidate == candidates[-1] or isinstance(failure, InputError | BundleError):
+                raise
+            cause = f"{type(failure).__name__}: {failure}".splitlines()[0]
+            refused.setdefault(f"it failed to start ({cause})", []).append(candidate)
     raise EngineUnavailableError("\n".join(_explained(refused)))
 
 

@@ -1,9 +1,10 @@
 """The `onnx` engine: ONNX Runtime on the CPU."""
 
+import ctypes
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -11,13 +12,27 @@ from runtime.architecture import Precision
 from runtime.arrays import Array, to_numpy
 from runtime.engines.base import CPU, PRUNED, UPDATED, WEIGHTS_FILE
 from runtime.engines.ort import onnxruntime
+from runtime.process import ForkSafeLock, available_cores
 
 _MOST_THREADS_IN_A_BATCH = 4
-_CPU_GRAPHS_NEED = (1, 32)  # an older one runs the plain graphs
+
+_threaded_sessions: WeakSet[onnxruntime.InferenceSession] = WeakSet()
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def runs_cpu_graphs() -> bool:
+    """Whether this ONNX Runtime has the operators of the `_cpu` graphs."""
+    return tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 32)
+
+
+def _abandon_sessions() -> None:
+    """A forked process has none of its parent's threads, and freeing a session would wait for them for ever."""
+    for session in _threaded_sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+    _threaded_sessions.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_sessions)
 
 
 def _open_session(graphs: Mapping[str, bytes], stage: str, threads: int) -> onnxruntime.InferenceSession:
@@ -28,10 +43,13 @@ def _open_session(graphs: Mapping[str, bytes], stage: str, threads: int) -> onnx
     options.enable_mem_pattern = False  # it would keep a plan for every shape it meets
     options.log_severity_level = 3
     graph = graphs.get(stage + PRUNED) or graphs[stage]
-    if stage + CPU in graphs and tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= _CPU_GRAPHS_NEED:
+    if stage + CPU in graphs and runs_cpu_graphs():
         options.add_external_initializers_from_files_in_memory([WEIGHTS_FILE], [graph], [len(graph)])
         graph = graphs[stage + CPU]
-    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    if threads > 1:
+        _threaded_sessions.add(session)
+    return session
 
 
 class _Session(NamedTuple):
@@ -89,7 +107,7 @@ class OnnxEngine:
         self.worker: OnnxEngine = self if self.workers == 1 else OnnxEngine(graphs, precision, 1)
         self._graphs = graphs
         self._sessions: dict[str, _Session] = {}
-        self._loading = threading.Lock()
+        self._loading = ForkSafeLock()
 
     def _session(self, stage: str) -> _Session:
         with self._loading:

@@ -82,7 +82,7 @@ def cut(path: Path, samples: np.ndarray, layout: Layout) -> Frames:
         whole = (layout.starts + layout.lengths <= len(samples)) & (layout.starts >= 0)
     else:
         whole = np.arange(len(layout.lengths)) < len(samples)
-    starts, lengths = layout.starts[whole], layout.lengths[whole]
+    starts, lengths, text_index = layout.starts[whole], layout.lengths[whole], layout.text_index[whole]
     if not lengths.any():
         raise InputError(f"{path} is cut short: it holds none of its {len(whole):,} frames whole.")
     if samples.ndim == 1:
@@ -92,7 +92,7 @@ def cut(path: Path, samples: np.ndarray, layout: Layout) -> Frames:
     else:
         rows = samples[:, :width]
     try:
-        frames = Frames(rows, lengths, layout.text_index[whole])
+        frames = Frames(rows, lengths, text_index)
         frames = frames.with_symbols(frames.finite_symbols())
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -100,15 +100,15 @@ def cut(path: Path, samples: np.ndarray, layout: Layout) -> Frames:
     if np.array_equal(silent, lengths > 0):
         raise InputError(f"{path} holds no signal: every sample of its frames is 0.")
     if not whole.all():
-        losses = _losses(layout, layout.text_index[~whole], frames.text_index)
+        losses = _losses(layout, layout.text_index[~whole], text_index)
         warn(f"{path} is cut short: it holds {whole.sum():,} of {len(whole):,} frames whole.{losses}")
-    kept = frames.text_index[(lengths > 0) & ~silent]
+    kept = text_index[(lengths > 0) & ~silent]
     if layout.unlisted:
         warn(f"{path} has frames with no annotation, which were left out.{_losses(layout, layout.unlisted, kept)}")
     if silent.any():
-        losses = _losses(layout, frames.text_index[silent], kept)
+        losses = _losses(layout, text_index[silent], kept)
         warn(f"{path} holds only zeros in {silent.sum():,} of {len(frames):,} frames, which were left out.{losses}")
-    return Frames(frames.symbols, np.where(silent, 0, lengths), frames.text_index)
+    return Frames(frames.symbols, np.where(silent, 0, lengths), text_index)
 
 
 def warn(message: str) -> None:

@@ -150,7 +150,7 @@ class Description:
 
     def _unlisted(self, frames: list[Any]) -> list[int]:
         """The texts that lack a frame. The labels' numbers show a loss, or without them a gap in the samples does."""
-        opening = _Annotation.model_construct(start=0, count=0, label=None, text_index=-1)
+        opening: Any = _Annotation.model_construct(start=0, count=0, label=None, text_index=-1)
         texts: list[int] = []
         for before, after in pairwise([opening, *frames][bool(self.offset) :]):  # a later part starts anywhere
             skipped = range(before.text_index + 1, after.text_index)

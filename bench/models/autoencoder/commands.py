@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-from bench.arguments import refuse_beside
 from bench.trained import AnyEngine, open_model
 from runtime import options
 from runtime.bundle import default_path
+from runtime.console import refuse_beside
 from runtime.errors import InputError
 
 _SIZES, _TUNED_SIZES = (5, 10, 20, 30, 40, 50, 1000), (10, 50)

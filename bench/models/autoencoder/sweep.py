@@ -16,13 +16,13 @@ from bench.trained import open_model
 from runtime.arrays import from_pairs, to_numpy, to_pairs
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.channels import AnyChannel
-from runtime.engines.onnx import available_cores
 from runtime.errors import InputError
 from runtime.frames import Frames
 from runtime.models.autoencoder.channels import NAMES, ScaledAWGN, SymbolChannel, levelled_deviation, named_channel
 from runtime.models.autoencoder.config import Config
 from runtime.models.autoencoder.constellations import energy, qam
 from runtime.models.autoencoder.model import Autoencoder
+from runtime.process import available_cores
 
 DEFAULT_MESSAGES = 1_000_000
 _PART = 1 << 22

@@ -25,8 +25,8 @@ from runtime.architecture import DeepSCConfig
 from runtime.bundle import Bundle, digest
 from runtime.channels import AnyChannel
 from runtime.corpus import read_frames
-from runtime.engines.onnx import available_cores
 from runtime.errors import InputError
+from runtime.process import available_cores
 
 PART_FRAMES = 2048
 MAX_CODED_BITS = 3840  # the most that 5G's base graph 2 holds

@@ -13,12 +13,12 @@ from runtime.models.pathloss.features import mean_delays
 from runtime.models.pathloss.model import PathLoss
 from runtime.models.pathloss.rays import Rays
 
-# What predicts the loss, and what finds the distances for the flag.
+# What predicts the loss, and what also finds the distances for the flag.
 System = tuple[Callable[[Rays], object], Callable[[Rays], object]]
 
 
 def our_system(model: PathLoss) -> System:
-    return model.predict, model.risk
+    return model.predict, lambda users: model.risk(users, model.predict(users))
 
 
 def peer_system(rays: Rays, references: int) -> System:
@@ -30,13 +30,11 @@ def peer_system(rays: Rays, references: int) -> System:
     known = normalize(mean_delays(rays[np.arange(references) % len(rays)]))
     search = NearestNeighbors(n_neighbors=1, algorithm="brute").fit(known)
     boosting = Boosting(split_users(rays, 1.0, 0), 0)
-    return boosting.predict, lambda users: search.kneighbors(normalize(mean_delays(users)))
+    return boosting.predict, lambda users: (boosting.predict(users), search.kneighbors(normalize(mean_delays(users))))
 
 
-def _serve(functions: Sequence[Callable[[Rays], object]], batches: Iterator[Rays]) -> None:
-    users = next(batches)
-    for function in functions:
-        function(users)
+def _serve(function: Callable[[Rays], object], batches: Iterator[Rays]) -> None:
+    function(next(batches))
 
 
 def time_systems(systems: Mapping[str, System], rays: Rays, sizes: Sequence[int], seconds: float) -> str:
@@ -46,11 +44,11 @@ def time_systems(systems: Mapping[str, System], rays: Rays, sizes: Sequence[int]
     for size in sizes:
         batches = [rays[users] for users in random.integers(len(rays), size=(np.clip(10_000 // size, 1, 100), size))]
         calls = {
-            (name, parts): partial(_serve, system[:parts], cycle(batches))
+            (name, flag): partial(_serve, system[flag], cycle(batches))
             for name, system in systems.items()
-            for parts in (1, 2)
+            for flag in (0, 1)
         }
         times = race(calls, seconds)
         for name in systems:
-            rows.append([name, f"{size:,}", *(f"{1e3 * np.median(times[name, parts]):,.2f}" for parts in (1, 2))])
+            rows.append([name, f"{size:,}", *(f"{1e3 * np.median(times[name, flag]):,.2f}" for flag in (0, 1))])
     return markdown(rows)

@@ -64,7 +64,8 @@ def run_trials(rays: Rays, seeds: int, effort: float, boosting: bool) -> Iterato
             for method, how in METHODS.items():
                 if isinstance(how, dict):
                     model = _trained(known, Settings(**how, seed=seed), effort)
-                    yield Trial(split, method, seed, held.path_loss_db, model.predict(held), model.risk(held))
+                    loss_db = model.predict(held)
+                    yield Trial(split, method, seed, held.path_loss_db, loss_db, model.risk(held, loss_db))
                 elif boosting:
                     peer = Boosting(split_users(known, how, seed), seed, effort)
                     yield Trial(split, method, seed, held.path_loss_db, peer.predict(held), None)

@@ -14,8 +14,9 @@ from bench.trained import open_model
 from runtime import console, options
 from runtime.architecture import PAD, Precision
 from runtime.bundle import Bundle
-from runtime.corpus import MAX_CORPUS_BYTES, limited, read_lines
+from runtime.corpus import MAX_CORPUS_BYTES, limited
 from runtime.errors import InputError, ParityError
+from runtime.lines import read_lines
 from runtime.models.translator.translator import DEFAULT_SEARCH, Translator
 
 Translate = Callable[[list[str]], object]

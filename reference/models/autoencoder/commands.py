@@ -1,7 +1,5 @@
 """`python -m reference adapt`."""
 
-import os
-from itertools import count, filterfalse
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,7 +12,7 @@ from reference.writer import require_destination
 from runtime import console
 from runtime.bundle import Bundle
 from runtime.errors import InputError
-from runtime.files import replace_file
+from runtime.files import old_names, replace_file
 from runtime.models.autoencoder.measured import Measurement
 
 app = console.application()
@@ -23,8 +21,7 @@ app = console.application()
 def _save_plot(path: Path, content: bytes) -> None:
     """Nothing shows that a file with other content is ours and unchanged, so it is kept."""
     if path.exists() and path.read_bytes() != content:
-        names = (path.with_name(f"{path.name}.old-{number}") for number in count(1))
-        kept = path.replace(next(filterfalse(os.path.lexists, names)))
+        kept = path.replace(next(old_names(path)))
         console.note(f"What {path} held before is now at {kept}.")
     replace_file(path, content)
 

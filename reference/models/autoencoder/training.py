@@ -193,7 +193,8 @@ def _measured(settings: Settings, network: AutoencoderNetwork, run: Run) -> tupl
 
 def train(settings: Settings, run: Run) -> Source:
     network = _network(settings)
-    _refuse_idle_settings(settings, network.config)
+    if not run.resumed:  # a run that is under way must be given the settings that it began with
+        _refuse_idle_settings(settings, network.config)
     if settings.data:
         points, samples = _measured(settings, network, run)
         training, origin = Training(settings, run, network, points, None, samples), "measured data"

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reference.training.splits import is_held_out, listed
-from runtime.corpus import is_gzipped, lines_of, read_lines, refuse_lfs_pointer
 from runtime.errors import InputError
-from runtime.files import parsing
+from runtime.files import parsing, refuse_lfs_pointer
+from runtime.lines import is_gzipped, lines_of, read_lines
 
 _TEXT_FILE = re.compile(r"[^.].*\.(txt|en)(\.gz)?", re.IGNORECASE)
 

@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from reference.training import TrainingSettings
+from reference.training.settings import Overruled
 from runtime.models.pathloss.config import CLASS_DB, Predictor
 
 
@@ -46,14 +47,15 @@ class Settings(TrainingSettings):
             raise ValueError("the CVAE generates the 60 bins and no rays, so --augment cvae needs --predictor bins")
         if self.augment == "cvae" and self.cvae_steps == 0:
             raise ValueError("--augment cvae needs --cvae-steps above 0")
-        if self.cvae_steps == 0 and self.cvae_width != Settings.model_fields["cvae_width"].default:
-            raise ValueError("--cvae-width needs --cvae-steps above 0")
         if self.augment == "none" and (self.scarce or self.added):
             raise ValueError("--scarce and --added need --augment cvae or --augment oversample")
         edges = range(self.min_db, self.max_db, CLASS_DB)
         if unknown := [edge for edge in self.scarce or [] if edge not in edges]:
             raise ValueError(f"no class starts at {unknown[0]} dB. Choose --scarce from {', '.join(map(str, edges))}")
         return self
+
+    def overruled(self) -> dict[str, Overruled]:
+        return {"cvae_width": Overruled(None, "it needs --cvae-steps above 0")} if self.cvae_steps == 0 else {}
 
 
 PRESETS = {"paper": {"predictor": "bins", "augment": "cvae", "share": 0.1, "steps": 1000, "cvae_steps": 2000}}

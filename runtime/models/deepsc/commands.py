@@ -1,6 +1,5 @@
 """DeepSC's commands."""
 
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +21,8 @@ from runtime.options import (
     Texts,
     Threads,
     announced,
-    text_batches,
+    given_search,
+    given_texts,
 )
 from runtime.quantizer import Quantizer
 from runtime.recordings.layout import require_count
@@ -42,8 +42,8 @@ def send(
     text: Texts = None,
     file: TextFile = None,
     channel: Annotated[str, typer.Option(help="awgn, rayleigh, rician or none.")] = "awgn",
-    snr: Annotated[float, typer.Option(help="Es/N0 in dB, from -100 to inf.")] = 12.0,
-    equalizer: Annotated[Equalizer, typer.Option(help="Zero-forcing or MMSE.")] = "zf",
+    snr: Annotated[float | None, typer.Option(help="Es/N0 in dB, from -100 to inf.", show_default="12")] = None,
+    equalizer: Annotated[Equalizer | None, typer.Option(help="Zero-forcing or MMSE.", show_default="zf")] = None,
     seed: Annotated[int | None, typer.Option(help="For the noise. By default one is drawn and reported.")] = None,
     bits: Bits = None,
     beam: Beam = 1,
@@ -54,14 +54,16 @@ def send(
     threads: Threads = None,
 ) -> None:
     """Send texts through DeepSC over a noisy channel. Prints one received line for each."""
-    batches, search = text_batches(text, file), Search(beam, length_penalty)
-    medium: AnyChannel | None = named_channel(channel, snr, seed, equalizer)
+    texts = given_texts(text, file)
+    search = given_search(beam, length_penalty, Search())
+    if channel.lower() == "none":
+        console.refuse_beside("--channel none", snr=snr, seed=seed, equalizer=equalizer)
+    medium: AnyChannel | None = named_channel(channel, 12.0 if snr is None else snr, seed, equalizer or "zf")
     medium = medium if bits is None else Cascade(Quantizer(bits), medium)
     link = Link.load(bundle, engine, precision=precision, threads=threads)
     announced(link, medium or "no channel", "frame lengths known")
-    for texts in batches:
-        for received in link.stream(texts, medium, search.beam, search.length_penalty):
-            print(console.printable(received))
+    for received in link.stream(texts, medium, search.beam, search.length_penalty):
+        print(console.printable(received))
 
 
 @app.command()
@@ -79,10 +81,11 @@ def transmit(
     threads: Threads = None,
 ) -> None:
     """Write DeepSC's symbols for texts to a recording. Prints its files."""
-    batches, stages = text_batches(text, file), Cascade(None if bits is None else Quantizer(bits))
+    lines = given_texts(text, file)
+    stages = Cascade(None if bits is None else Quantizer(bits))
     check_destination(out, datatype, sample_rate, frequency)
     texts, characters = [], 0
-    for line in chain.from_iterable(batches):
+    for line in lines:
         texts.append(line)
         require_count(out, len(texts))
         if (characters := characters + len(line)) > MAX_RECORDED_CHARACTERS:
@@ -118,7 +121,7 @@ def receive(
     threads: Threads = None,
 ) -> None:
     """Decode a recording with DeepSC. Prints one line for each text."""
-    search = Search(beam, length_penalty)
+    search = given_search(beam, length_penalty, Search())
     link = Link.load(bundle, engine, precision=precision, threads=threads)
     frames = recordings.read_recording(recording, link, layout=layout, keep_scale=keep_scale)
     announced(link, "frame lengths known")

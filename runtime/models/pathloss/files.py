@@ -5,8 +5,8 @@ from os import PathLike
 from pathlib import Path
 
 from runtime.arrayfiles import ArrayFile
-from runtime.corpus import read_lines
 from runtime.errors import InputError
+from runtime.lines import read_lines
 from runtime.models.pathloss.columns import WIRELESS_INSITE
 from runtime.models.pathloss.rays import FIELDS, Rays
 from runtime.models.pathloss.table import read_table

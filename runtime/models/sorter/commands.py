@@ -20,8 +20,7 @@ def sort(
 
     A line, such as "2 1 0 0 2 1", holds as many digits as the model was trained on.
     """
-    batches = options.text_batches(text, file)
+    lines = options.given_texts(text, file)
     sorter = options.announced(Sorter.load(bundle, engine, precision=precision, threads=threads))
-    for lines in batches:
-        for line in sorter.stream(lines):
-            print(line)
+    for line in sorter.stream(lines):
+        print(line)

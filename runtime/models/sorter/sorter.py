@@ -10,7 +10,7 @@ from runtime.frames import named_array
 from runtime.model import SequenceModel
 from runtime.models.sorter.config import FIRST_DIGIT, Config
 from runtime.search import Search
-from runtime.texts import chunks
+from runtime.texts import at_once, chunks
 
 
 class Sorter(SequenceModel[Config]):
@@ -20,7 +20,7 @@ class Sorter(SequenceModel[Config]):
 
     def sort(self, lines: Iterable[str]) -> list[str]:
         """A line of digits separated by spaces for each such line. A blank line stays blank."""
-        return list(self.stream(lines))
+        return list(self.stream(at_once(lines)))
 
     def stream(self, lines: Iterable[str]) -> Iterator[str]:
         """`sort` in constant memory."""

@@ -19,8 +19,8 @@ def translate(
     threads: options.Threads = None,
 ) -> None:
     """Translate texts, and print one line for each."""
-    batches = options.text_batches(text, file)
+    texts = options.given_texts(text, file)
+    search = options.given_search(beam, length_penalty, DEFAULT_SEARCH)
     translator = options.announced(Translator.load(bundle, engine, precision=precision, threads=threads))
-    for texts in batches:
-        for translation in translator.stream(texts, beam, length_penalty):
-            print(console.printable(translation))
+    for translation in translator.stream(texts, search.beam, search.length_penalty):
+        print(console.printable(translation))

@@ -10,7 +10,7 @@ from runtime.architecture import PAD
 from runtime.model import TextModel
 from runtime.models.translator.config import Config
 from runtime.search import Search
-from runtime.texts import chunks
+from runtime.texts import at_once, chunks
 
 DEFAULT_SEARCH = Search(beam=4, length_penalty=1.0)
 # White space behind a sentence's last mark, unless that follows a digit or a single letter, as in "3." or "z. B."
@@ -29,7 +29,7 @@ class Translator(TextModel[Config]):
         length_penalty: float = DEFAULT_SEARCH.length_penalty,
     ) -> list[str]:
         """A translation for each text, in order. A beam of 1 is greedy, and a blank text stays blank."""
-        return list(self.stream(texts, beam, length_penalty))
+        return list(self.stream(at_once(texts), beam, length_penalty))
 
     def stream(
         self,

@@ -1,0 +1,98 @@
+"""Every check at load and at export fails on a damaged model."""
+
+import numpy as np
+import pytest
+import torch
+
+import runtime
+from export import build
+from export.build import checked_graphs
+from reference import TorchEngine, load_model
+from runtime import Link, ParityError, golden
+from runtime.bundle import GOLDEN, Bundle
+from runtime.engines import choice
+from runtime.staged import StagedChain
+from tests.conftest import ROOT
+from tests.torch_backend import driver_chain
+
+RELEASED = ROOT / "tests" / "released"
+
+
+def damaged(stages, name, change):
+    """The stages, with `change` applied to the outputs of one."""
+    function = stages[name].function
+    return stages | {name: stages[name]._replace(function=lambda **inputs: change(*function(**inputs)))}
+
+
+def wrong_words(scores, words, *cache):
+    return scores, words.flip(2), *cache
+
+
+def flat_scores(scores, words, *cache):
+    return scores / 2, words, *cache
+
+
+@pytest.mark.parametrize(("certain", "change"), [(True, wrong_words), (False, wrong_words), (False, flat_scores)])
+def test_a_damaged_beam_is_refused_with_or_without_a_certain_frame(shipped, certain, change):
+    bundle = Bundle(shipped)
+    expected = golden.Golden(**bundle.tensors(GOLDEN))
+    assert expected.certain.any()
+    expected = expected._replace(certain=expected.certain & certain)
+    stages, config = load_model(bundle).stages(), bundle.manifest.architecture
+    golden.check(StagedChain(TorchEngine(stages), config), expected, beam=2)
+    with pytest.raises(ParityError, match="golden outputs"):
+        golden.check(StagedChain(TorchEngine(damaged(stages, "extend", change)), config), expected, beam=2)
+
+
+def test_an_engine_whose_beam_cannot_be_checked_says_so():
+    expected = golden.Golden(**Bundle(RELEASED / "deepsc").tensors(GOLDEN))
+    with pytest.warns(UserWarning, match="beam search cannot be checked"):
+        golden.check(driver_chain(RELEASED / "deepsc", "torch"), expected._replace(certain=np.zeros(3, bool)), beam=2)
+
+
+@pytest.mark.parametrize(
+    ("model", "precision"), [("sorter", "fp16"), ("translator", "int8"), ("autoencoder", "fp32"), ("pathloss", "fp32")]
+)
+def test_export_refuses_graphs_of_other_weights(monkeypatch, model, precision):
+    network, to_onnx = load_model(Bundle(RELEASED / model)), build.to_onnx
+
+    def from_damaged_weights(typed, stage, example):
+        with torch.no_grad():
+            for parameter in typed.parameters():
+                parameter.normal_(generator=torch.Generator().manual_seed(0))
+        return to_onnx(typed, stage, example)
+
+    monkeypatch.setattr(build, "to_onnx", from_damaged_weights)
+    with pytest.raises(ParityError, match=f"The {precision} graph of stage"):
+        checked_graphs(network, precision, {})
+
+
+def test_the_sorters_export_compares_real_numbers():
+    _, errors = checked_graphs(load_model(Bundle(RELEASED / "sorter")), "fp16", {})
+    assert 0 < max(errors) < 0.02
+
+
+def test_export_writes_no_graph_that_its_library_cannot_run(monkeypatch):
+    network, traces = load_model(Bundle(RELEASED / "sorter")), {}
+    assert list(checked_graphs(network, "fp32", traces)[0]) == ["decode", "decode_cpu"]
+    monkeypatch.setattr("runtime.engines.ort.onnxruntime.__version__", "1.30.0")
+    assert list(checked_graphs(network, "fp32", traces)[0]) == ["decode"]
+
+
+@pytest.mark.parametrize("failure", [RuntimeError("CUDA error: no kernel image"), None])
+def test_auto_passes_over_an_engine_that_fails_at_its_first_launch(monkeypatch, failure):
+    def launch(symbols):
+        if failure:
+            raise failure
+        return (-symbols,)
+
+    def open_broken(bundle, options):
+        stages = damaged(load_model(bundle).stages(), "transmit", launch)
+        return StagedChain(TorchEngine(stages), bundle.manifest.architecture)
+
+    monkeypatch.setitem(choice.ENGINES, "fused", open_broken)
+    link = Link.load(RELEASED / "deepsc", device="cpu")
+    assert link.engine == "onnx"
+    assert ("no kernel image" if failure else "golden outputs") in link.passed_over[0]
+    with pytest.raises((RuntimeError, runtime.ParityError)):
+        Link.load(RELEASED / "deepsc", "fused")
