@@ -39,7 +39,7 @@ def test_a_cascade_runs_its_stages_in_order_and_can_be_pickled():
     cascade = pickle.loads(pickle.dumps(Cascade(Quantizer(3), None, AWGN(6, seed=1), Quantizer(8))))
     found = cascade(GAUSSIAN)
     assert np.array_equal(found.symbols, Quantizer(8)(AWGN(6, seed=1)(Quantizer(3)(GAUSSIAN))).symbols)
-    assert found.noise_variance == pytest.approx(10**-0.6)
+    assert found.noise_variance == pytest.approx(GAUSSIAN.noise_variance + 10**-0.6)
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,7 @@ def test_another_models_recording_is_refused(link, sent, odd, tmp_path, name):
         read_recording(tmp_path / name, open_link(odd, "onnx-fp32"))
 
 
+@pytest.mark.filterwarnings("ignore:.*kept as")
 @pytest.mark.parametrize("name", ["cut", "cut.npy"])
 @given(share=st.floats(0.2, 0.999))
 def test_a_truncated_recording_gives_its_whole_frames(link, sent, folder, name, share):
@@ -213,10 +214,10 @@ def mat(**changes):
         ("air", first_frame("core:sample_count", 240), "starts at sample 72, before the last one ends at 240"),
         ("air", first_frame("core:sample_count", None), "has no core:sample_count"),
         ("air", samples(lambda x: 0 * x), "no signal"),
-        ("air", samples(lambda x: x.astype(complex)), r"has 13,952 bytes.* take 6,976 bytes"),
-        ("air", samples(lambda x: np.append(x[:3], x)), r"875 samples.* 872 samples"),
+        ("air", samples(lambda x: x.astype(complex)), r"has 13,696 bytes.* take 6,848 bytes"),
+        ("air", samples(lambda x: np.append(x[:3], x)), r"859 samples.* 856 samples"),
         ("air", samples(lambda x: np.nan_to_num(x.byteswap())), "stated type and byte order"),
-        ("air", about("core:datatype", "ci16_le"), r"1,744 samples of ci16_le.* 872 samples"),
+        ("air", about("core:datatype", "ci16_le"), r"1,712 samples of ci16_le.* 856 samples"),
         ("air.npy", lambda data, meta: np.save(data, np.pad(np.load(data), ((0, 0), (3, 0)))), "must have shape"),
         ("air", lambda data, meta: meta.write_bytes(meta.read_bytes()[:700]), "damaged"),
         ("air", lambda data, meta: meta.write_text(meta.read_text(), "utf-16"), "not UTF-8"),
@@ -390,7 +391,7 @@ def test_a_layout_starts_at_the_first_capture(captured, sent):
     late = [{"core:sample_start": 100}]
     assert_same(captured(before=100, captures=late), sent)
     assert_same(captured(captures=late, offset=100), sent)
-    with pytest.raises(InputError, match=r"872 samples.* 972 samples"):
+    with pytest.raises(InputError, match=r"856 samples.* 956 samples"):
         captured(captures=late)
     with pytest.raises(InputError, match="50 samples lost before sample 80"):
         captured(captures=[{"core:global_index": 0}, {"core:sample_start": 80, "core:global_index": 130}])
@@ -399,7 +400,7 @@ def test_a_layout_starts_at_the_first_capture(captured, sent):
 def test_a_capture_may_run_on_only_where_its_frames_are_in_place(captured, sent):
     with pytest.warns(RecordingWarning, match="What follows the last frame was left out"):
         assert_same(captured(after=40), sent)
-    with pytest.raises(InputError, match=r"875 samples.* 872 samples"):
+    with pytest.raises(InputError, match=r"859 samples.* 856 samples"):
         captured(before=3)
 
 

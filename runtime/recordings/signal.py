@@ -12,6 +12,7 @@ from runtime.quantizer import MIN_BITS, Quantizer
 _GAIN_FRAMES = 1024
 _FIT_FRAMES = 16
 _QUIET_ENERGY = 0.25
+_WEAK_NOISE = 0.05
 _STANDARD_ERRORS = 3.0
 _LEAST_GAIN_DB = 0.5  # the estimate's own bias, on text unlike the made-up frames, stays under this
 _USUAL_ENERGY = 1 / 3, 100.0  # beyond these, a gain of 1 is ruled out or leaves nothing to decode
@@ -43,9 +44,11 @@ def find_gain(frames: Frames, link: Link) -> float:
 
     if signal < margin(0, totals):  # too few frames to tell the signal from the noise
         return 1.0 if _USUAL_ENERGY[0] < total < _USUAL_ENERGY[1] else math.sqrt(max(signal, total / 2))
-    if abs(signal - 1) < margin(signal, np.maximum(totals - min(signal, 1), 0)):
+    # Between the noise that was seen and the noise that a gain of 1 would leave.
+    noise = np.sqrt(np.maximum(totals - signal, 0) * np.maximum(totals - min(signal, 1), 0))
+    if abs(signal - 1) < margin(signal, noise):
         return 1.0
-    return 1.0 if abs(10 * math.log10(signal)) < _LEAST_GAIN_DB else math.sqrt(min(signal, total))
+    return 1.0 if abs(10 * math.log10(signal)) < _LEAST_GAIN_DB else math.sqrt(signal)
 
 
 def _signal_energy(frames: Frames, link: Link) -> tuple[float, int]:
@@ -62,8 +65,13 @@ def _signal_energy(frames: Frames, link: Link) -> tuple[float, int]:
     if not (count := int(quiet.sum())):
         return 0.0, 0
     quiet_sent = sent[:, quiet].mean()
+    received = _energies(frames)
+    totals = received.sum(1) / frames.lengths
+    at_marks = np.take_along_axis(received, marks[:, quiet], axis=1).mean(1)
+    if np.median(at_marks / totals) < quiet_sent + _WEAK_NOISE:  # too little for its tail to matter
+        return min(np.median(totals - at_marks) / (1 - quiet_sent), np.median(totals)), count
     estimates = []
-    for energies, length, places in zip(_energies(frames), frames.lengths, marks[:, quiet], strict=True):
+    for energies, length, places in zip(received, frames.lengths, marks[:, quiet], strict=True):
         loud = np.delete(energies[:length], places)
         loud_sent = (length - count * quiet_sent) / len(loud)
         groups = np.resize(loud, (count, -(-len(loud) // count))).mean(0)
