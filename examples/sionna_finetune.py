@@ -10,7 +10,7 @@ import typer
 import runtime
 from bench.workload import SAMPLES
 from reference.sionna import TrainableLink
-from runtime.lines import read_lines
+from runtime.corpus import read_lines
 
 SNR_DB, PHASE_RAD, BATCH = 9, 0.6, 16
 

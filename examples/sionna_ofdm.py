@@ -13,7 +13,7 @@ import runtime
 from bench.scores import score_texts
 from bench.workload import SAMPLES
 from runtime.adapters.sionna import Receiver, Transmitter, from_grid, to_grid
-from runtime.lines import read_lines
+from runtime.corpus import read_lines
 
 config.seed = 0
 grid = ofdm.ResourceGrid(
