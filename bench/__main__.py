@@ -1,6 +1,6 @@
 """`python -m bench`: measure engines beside their peers."""
 
-from runtime import interrupts
+from runtime.cli import interrupts
 
 if __name__ == "__main__":
     interrupts.end_at_once()
@@ -14,22 +14,22 @@ import numpy as np
 import typer
 
 from bench.adapters import adapters
+from bench.models.deepsc.commands import train
 from bench.outputs import OutputFile
+from bench.speed.systems import PEERS, SUITE, Case, Spec
 from bench.sweep.command import sweep
-from bench.systems import PEERS, SUITE, Case, Spec
 from bench.trained import AnyEngine, best_device
-from bench.training import train
 from bench.workload import SAMPLES, default_bundle
 from runtime import Link, console
-from runtime.architecture import PRECISIONS, DeepSCConfig
 from runtime.bundle import Bundle
-from runtime.corpus import read_frames
-from runtime.engines.choice import ENGINES
+from runtime.bundle.config import PRECISIONS, DeepSCConfig
+from runtime.cli.options import EnginePrecision
+from runtime.decoding.search import Search
+from runtime.engines.registry import ENGINES
 from runtime.errors import EngineUnavailableError, InputError, ParityError
-from runtime.lines import read_lines
 from runtime.models import parts
-from runtime.options import EnginePrecision
-from runtime.search import Search
+from runtime.text.corpus import read_frames
+from runtime.text.lines import read_lines
 
 MAX_BATCH = 1 << 20
 
@@ -126,8 +126,8 @@ def benchmark(
     for name in dict.fromkeys(engine or [*ENGINES, "torch"]):
         kinds = asked or (opened.manifest.graphs if name == "onnx" else [])
         specs += [Spec(name, kind) for kind in kinds] or [Spec(name)]
-    from bench.report import add_ratios, print_report
-    from bench.run import Options, run_benchmark
+    from bench.speed.report import add_ratios, print_report
+    from bench.speed.run import Options, run_benchmark
 
     sizes = batch or [1, 8, 64, 1024, *([8192] if best_device() == "cuda" else [])]
     peers = None if peer is None else [name for name in peer if name != "none"]
@@ -155,7 +155,7 @@ def text(
 ) -> None:
     """Time DeepSC from strings to strings, beside eager PyTorch."""
     opened, _ = _workload(bundle, data)
-    from bench.text import time_texts
+    from bench.speed.text import time_texts
 
     time_texts(opened.path, Spec(engine, precision), [line for line in read_lines(data) if line.strip()], count)
 
@@ -165,7 +165,7 @@ def tune(bundle: BundleOption = None, data: DataOption = SAMPLES) -> None:
     """Check and time the fused engine's launch settings. It needs a GPU."""
     opened, frames = _workload(bundle, data)
     Link.load(opened.path, "fused")
-    from bench.tune import tune_settings
+    from bench.speed.tune import tune_settings
 
     tune_settings(opened.path, frames)
 
@@ -179,7 +179,7 @@ def plot(
     if out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError("--out must name a .png, .pdf or .svg file.")
     saved = OutputFile(out, "plot")
-    from bench.plot import plot_speedups
+    from bench.speed.plot import plot_speedups
 
     saved.write(plot_speedups(runs, out.suffix.lower().removeprefix(".")))
 

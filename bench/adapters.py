@@ -15,12 +15,12 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from bench.race import markdown, race
+from bench.speed.race import markdown, race
 from bench.workload import SAMPLES, default_bundle
 from runtime import AWGN, Frames, InputError, Link, LossyTextWarning, console
+from runtime.cli.options import Engine, Threads
 from runtime.console import refuse_beside
-from runtime.lines import read_lines
-from runtime.options import Engine, Threads
+from runtime.text.lines import read_lines
 
 _SNR_DB = 12
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runtime import console
 from runtime.errors import InputError
-from runtime.files import old_names, replace_file
+from runtime.io.files import old_names, replace_file
 
 LEDGER = ".semlink-written"
 

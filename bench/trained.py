@@ -8,10 +8,10 @@ import typer
 
 from bench.outputs import Outputs
 from runtime import console
-from runtime.architecture import Precision
 from runtime.bundle import MANIFEST, read_manifest
-from runtime.files import exists
-from runtime.model import Model
+from runtime.bundle.config import Precision
+from runtime.io.files import exists
+from runtime.models.base import Model
 
 AnyEngine = Annotated[str, typer.Option(help="auto, fused, trt, onnx-cuda, onnx or torch.")]
 
@@ -20,7 +20,7 @@ def trained_bundle(model: str, out: Path, precisions: Sequence[Precision] = ("fp
     """`out/bundle`. A run that was cut short goes on, and one that has finished is not repeated."""
     from export.build import export_bundle
     from reference import train
-    from reference.storage import bundle_source
+    from reference.bundle.checkpoint import bundle_source
 
     bundle = out / "bundle"
     train(model, bundle, resume=True, **{name: value for name, value in settings.items() if value is not None})

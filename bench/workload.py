@@ -4,7 +4,7 @@ from pathlib import Path
 
 from runtime import console
 from runtime.bundle import default_path
-from runtime.files import exists
+from runtime.io.files import exists
 
 SAMPLES = Path(__file__).parent / "samples.txt"
 
@@ -14,7 +14,7 @@ def default_bundle(given: Path | None) -> Path:
     path = given or default_path("deepsc")
     if given is None and not exists(path):
         from export.build import export_bundle
-        from export.sources import shipped_source
+        from export.models.deepsc.sources import shipped_source
 
         export_bundle(shipped_source(), path, report=console.note)
     return path

@@ -1,6 +1,6 @@
 """`python -m export`: write a bundle with checked ONNX graphs."""
 
-from runtime import interrupts
+from runtime.cli import interrupts
 
 if __name__ == "__main__":
     interrupts.end_at_once()
@@ -13,12 +13,12 @@ from typing import Annotated, cast
 import typer
 
 from runtime import console
-from runtime.architecture import PRECISIONS, DeepSCConfig, Precision
 from runtime.bundle import Bundle, default_path, read_manifest
-from runtime.corpus import read_frames
+from runtime.bundle.config import PRECISIONS, DeepSCConfig, Precision
 from runtime.errors import InputError
 from runtime.models import MODELS
-from runtime.tokenizer import load_tokenizer
+from runtime.text.corpus import read_frames
+from runtime.text.tokenizer import load_tokenizer
 
 PrecisionName = StrEnum("PrecisionName", PRECISIONS)  # type: ignore[misc]
 ModelName = StrEnum("ModelName", MODELS)  # type: ignore[misc]
@@ -95,11 +95,11 @@ def export(
     if trt and set(precisions) == {"int8"}:
         raise InputError("TensorRT plans are built in fp32 or fp16, and int8 is for the CPU. Add --precision fp16.")
     # PyTorch takes seconds to import, which --help and the mistakes above need not wait for.
-    from export import sources
     from export.build import export_bundle
+    from export.models.deepsc import sources
+    from export.models.deepsc.statedict import find_checkpoint
     from export.plans import build_plans, require_builder
-    from export.statedict import find_checkpoint
-    from reference.storage import bundle_source
+    from reference.bundle.checkpoint import bundle_source
 
     if trt:
         require_builder()

@@ -10,16 +10,16 @@ from onnx import ModelProto
 from export import checks
 from export.cpu import cpu_graphs
 from export.graphs import to_onnx
+from export.models.deepsc.shortcuts import add_shortcuts
 from export.quantize import to_int8
-from export.shortcuts import add_shortcuts
 from reference import DeepSC
+from reference.bundle.checkpoint import Source, save_bundle
+from reference.bundle.writer import require_destination
 from reference.engine import DTYPES
-from reference.network import Network
-from reference.storage import Source, save_bundle
-from reference.writer import require_destination
-from runtime.architecture import PRECISIONS, Precision
+from reference.nn.network import Network
+from runtime.bundle.config import PRECISIONS, Precision
 from runtime.engines.base import PRUNED, portable
-from runtime.engines.onnx import OnnxEngine, runs_cpu_graphs
+from runtime.engines.onnx.engine import OnnxEngine, runs_cpu_graphs
 from runtime.errors import InputError
 
 Traces = dict[tuple[torch.dtype, str], ModelProto]

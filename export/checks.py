@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from reference.engine import TorchEngine
-from reference.network import Network
-from reference.stages import Stage
+from reference.nn.network import Network
+from reference.nn.stages import Stage
 from runtime.engines.base import PRUNED, UPDATED, StageEngine
+from runtime.engines.golden import TOLERANCES, tensor_error
 from runtime.errors import ParityError
-from runtime.golden import TOLERANCES, tensor_error
 
 
 class Call(NamedTuple):

@@ -15,8 +15,8 @@ from onnxscript import ir, optimizer
 from onnxscript.rewriter.pattern import ANY_VALUE, RewriteRule, RewriteRuleSet
 
 from export.quantize import in_steps
-from reference.output import BLOCK
-from reference.transformer import HIDDEN
+from reference.nn.output import BLOCK
+from reference.nn.transformer import HIDDEN
 from runtime.engines.base import CPU, PRUNED, WEIGHTS_FILE
 
 _OWN = {"_domain": "com.microsoft"}

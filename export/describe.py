@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
-from runtime.architecture import PRECISIONS, Precision
 from runtime.bundle import Bundle, graph_file
-from runtime.device.signature import Port, least_sizes, read_signature
+from runtime.bundle.config import PRECISIONS, Precision
 from runtime.engines.base import CPU
+from runtime.engines.cuda.signature import Port, least_sizes, read_signature
 from runtime.errors import InputError
 
 

@@ -11,7 +11,7 @@ import torch
 from onnxscript import opset18
 from torch import Tensor, nn
 
-from reference.stages import Stage
+from reference.nn.stages import Stage
 from runtime.engines.base import UPDATED
 
 OPSET = 18

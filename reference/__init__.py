@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from reference.bundle.checkpoint import load_model
     from reference.engine import TorchEngine
     from reference.models.deepsc.network import DeepSC
-    from reference.storage import load_model
     from reference.training.job import train
 
 __all__ = ["DeepSC", "TorchEngine", "load_model", "train"]
@@ -16,7 +16,7 @@ __getattr__ = lazy_names(
     {
         "DeepSC": "reference.models.deepsc.network",
         "TorchEngine": "reference.engine",
-        "load_model": "reference.storage",
+        "load_model": "reference.bundle.checkpoint",
         "train": "reference.training.job",
     },
 )

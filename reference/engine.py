@@ -8,13 +8,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from reference.stages import Stage
-from reference.storage import load_model
-from runtime.architecture import Precision
+from reference.bundle.checkpoint import load_model
+from reference.nn.stages import Stage
 from runtime.arrays import Array
 from runtime.bundle import Bundle
-from runtime.cuda import to_tensor
+from runtime.bundle.config import Precision
 from runtime.engines.base import UPDATED
+from runtime.engines.cuda.gpu import to_tensor
 from runtime.errors import EngineUnavailableError
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "fp16": torch.float16}

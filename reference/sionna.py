@@ -8,18 +8,18 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from reference.losses import token_loss
+from reference.bundle.checkpoint import bundle_source, new_source, save_bundle
 from reference.models.deepsc.network import DeepSC
-from reference.storage import bundle_source, new_source, save_bundle
-from runtime import framing
+from reference.nn.losses import token_loss
 from runtime.adapters.sionna import FramesBlock
-from runtime.architecture import PAD
 from runtime.arrays import Array, from_pairs, resized, to_pairs
+from runtime.bundle.config import PAD
 from runtime.errors import InputError
 from runtime.frames import Frames
-from runtime.linkinput import sendable, token_lengths
-from runtime.texts import encoded
-from runtime.tokenizer import load_tokenizer
+from runtime.models.deepsc.inputs import sendable, token_lengths
+from runtime.text import framing
+from runtime.text.chunking import encoded
+from runtime.text.tokenizer import load_tokenizer
 
 
 class _Half(FramesBlock):

@@ -1,6 +1,6 @@
 """`python -m runtime`: run an exported model."""
 
-from runtime import interrupts
+from runtime.cli import interrupts
 
 if __name__ == "__main__":
     interrupts.end_at_once()

@@ -12,8 +12,8 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from runtime.cli.interrupts import interruptible
 from runtime.errors import InputError, ParityError, SemlinkError
-from runtime.interrupts import interruptible
 
 # Control characters other than the tab, line separators, and overrides of the writing direction.
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

@@ -9,11 +9,11 @@ import sys
 import torch
 
 from reference.models.autoencoder.network import AutoencoderNetwork
-from runtime.fused.autoencoder import Launcher
+from runtime.channels.constellations import qam
+from runtime.channels.unequalized import RandomMixture
 from runtime.models.autoencoder.adaptation import Call
-from runtime.models.autoencoder.channels import RandomMixture
 from runtime.models.autoencoder.config import Config
-from runtime.models.autoencoder.constellations import qam
+from runtime.models.autoencoder.triton.launcher import Launcher
 from tests.compile_kernels import compile_only
 
 FORMS = [("standard", stage) for stage in ("decode", "estimate", "classify")]

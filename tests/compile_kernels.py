@@ -16,12 +16,12 @@ from triton.runtime.errors import OutOfResources
 
 from reference import DeepSC
 from reference.models.deepsc.network import GuessHead
-from runtime.architecture import DeepSCConfig, LayerConfig, Shortcuts
-from runtime.fused.passes import LinkPasses, Passes
-from runtime.fused.settings import Settings
-from runtime.fused.shape import Shape
-from runtime.fused.weights import PackedWeights
-from runtime.fused.workspace import Workspace
+from runtime.bundle.config import DeepSCConfig, LayerConfig, Shortcuts
+from runtime.engines.fused.passes import LinkPasses, Passes
+from runtime.engines.fused.settings import Settings
+from runtime.engines.fused.shape import Shape
+from runtime.engines.fused.weights import PackedWeights
+from runtime.engines.fused.workspace import Workspace
 
 # The most shared memory for one block, from the CUDA programming guide's table of compute capabilities.
 SHARED_BYTES = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10}

@@ -87,8 +87,8 @@ def odd_files(tmp_path_factory):
 def odd(odd_files, tmp_path_factory):
     """That checkpoint's bundle in every precision, with a shortlist and a guess head."""
     from export.build import export_bundle
-    from export.shortcuts import add_shortcuts
-    from export.sources import checkpoint_source
+    from export.models.deepsc.shortcuts import add_shortcuts
+    from export.models.deepsc.sources import checkpoint_source
 
     def export(path):
         source = checkpoint_source(*odd_files, heads=4, max_tokens=12)  # short frames spare the interpreter
@@ -140,8 +140,8 @@ def open_model(kind, bundle, engine):
 
         return kind(Bundle(bundle), driver_chain(bundle, variant))
     pytest.importorskip("triton")
-    from runtime.fused.chain import FusedChain
-    from runtime.fused.settings import Launch, Settings
+    from runtime.engines.fused.pipeline import FusedChain
+    from runtime.engines.fused.settings import Launch, Settings
 
     chosen = Settings(frame_jobs=0, busy_rows=64, few_rows=Launch(64, 4, 3)) if variant == "tiled" else Settings()
     return kind(Bundle(bundle), FusedChain(Bundle(bundle), settings=chosen))
@@ -156,7 +156,7 @@ def standard(bundle):
 
 def assert_parity(bundle, precision, received, found):
     """The parity rule, for tokens decoded greedily from `received`."""
-    from runtime.golden import TOLERANCES
+    from runtime.engines.golden import TOLERANCES
 
     expected = open_link(bundle, "torch").receive_tokens(received)
     assert standard(bundle).logit_gap(received, expected, found) <= TOLERANCES[precision].logit

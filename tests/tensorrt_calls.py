@@ -15,9 +15,9 @@ from pathlib import Path
 import torch
 
 from runtime.bundle import Bundle
-from runtime.device import trt
-from runtime.device.plans import Plans
-from runtime.device.signature import read_signature
+from runtime.engines.cuda import trt
+from runtime.engines.cuda.plans import Plans
+from runtime.engines.cuda.signature import read_signature
 
 called = set()
 

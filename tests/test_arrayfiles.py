@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from runtime import InputError
-from runtime.arrayfiles import ArrayFile
+from runtime.io.arrayfiles import ArrayFile
 
 WRITERS = {
     ".npy": lambda file, array: np.save(file, array),

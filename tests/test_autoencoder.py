@@ -19,14 +19,14 @@ from typer.testing import CliRunner
 from bench.sweep import Settings, run_sweep
 from export.build import export_bundle
 from reference import TorchEngine, load_model
+from reference.bundle.checkpoint import new_source, save_bundle
 from reference.models.autoencoder.adapting import Adapter
 from reference.models.autoencoder.tasks import collect
-from reference.storage import new_source, save_bundle
 from runtime import AWGN, Adaptation, Autoencoder, InputError, ParityError, ScaledAWGN
 from runtime.arrays import from_pairs, to_numpy, to_pairs
 from runtime.bundle import Bundle
+from runtime.channels.constellations import qam
 from runtime.models.autoencoder import regions
-from runtime.models.autoencoder.constellations import qam
 from tests.conftest import ROOT, command, open_model
 from tests.models import autoencoder
 from tests.test_autoencoder_learning import TYPES, typed
@@ -97,7 +97,7 @@ def test_the_kernel_runs_every_type_and_channel(tmp_path, kind, name):
 def test_a_kernel_with_a_wrong_channel_is_refused(tmp_path, monkeypatch):
     pytest.importorskip("triton")
     save_bundle(new_source(typed("standard"), None, "", "test"), tmp_path / "bundle")
-    monkeypatch.setattr("runtime.fused.autoencoder.signed", lambda seed: 0)
+    monkeypatch.setattr("runtime.models.autoencoder.triton.launcher.signed", lambda seed: 0)
     with pytest.raises(ParityError, match="uniform-gain channel"):
         Autoencoder.load(tmp_path / "bundle", "fused")
 

@@ -14,9 +14,9 @@ from bench.models.autoencoder.optimal import optimal_detector
 from reference.models.autoencoder.tasks import collect
 from runtime import InputError
 from runtime.arrays import from_pairs, to_pairs
-from runtime.models.autoencoder.channels import CHANNELS, named_channel
+from runtime.channels.constellations import energy, neighbour_distances, qam
+from runtime.channels.unequalized import CHANNELS, named_channel
 from runtime.models.autoencoder.config import Config
-from runtime.models.autoencoder.constellations import energy, neighbour_distances, qam
 from runtime.models.autoencoder.measured import Measurement
 
 QAM = qam(4)

@@ -20,8 +20,8 @@ from reference.training.job import train_source
 from runtime import Adaptation, InputError, RandomMixture, ScaledAWGN, UniformGain
 from runtime.arrays import from_pairs
 from runtime.bundle import Bundle
+from runtime.channels.constellations import energy, qam
 from runtime.models.autoencoder.config import Config
-from runtime.models.autoencoder.constellations import energy, qam
 from runtime.models.autoencoder.gaussians import Affine
 from tests.models import autoencoder
 

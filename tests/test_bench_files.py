@@ -39,7 +39,7 @@ def quick_pathloss(monkeypatch):
     """The command's own work on files, with tables that take no training."""
     monkeypatch.setattr("reference.models.pathloss.users.load_users", lambda *_: None)
     monkeypatch.setattr("bench.models.pathloss.trials.run_trials", lambda *_: [])
-    monkeypatch.setattr("bench.models.pathloss.figures.results_file", lambda _: b"split,method,seed,users,\n")
+    monkeypatch.setattr("bench.models.pathloss.metrics.results_file", lambda _: b"split,method,seed,users,\n")
 
 
 @pytest.mark.usefixtures("quick_pathloss")

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from bench import tune
 from bench.models.autoencoder import speed as autoencoder_speed
 from bench.models.translator.speed import CTranslate2Translator
 from bench.parity import compare
-from bench.systems import Case
+from bench.speed import tune
+from bench.speed.systems import Case
 from bench.workload import SAMPLES
 from reference import TorchEngine, load_model
 from runtime import Link

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime import AWGN, Cascade, Frames, InputError, Rayleigh, Rician
-from runtime.noise import STRIDE, _mix, complex_normal
+from runtime.channels.noise import STRIDE, _mix, complex_normal
 
 KINDS = [AWGN, Rayleigh, Rician]
 

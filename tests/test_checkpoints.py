@@ -13,16 +13,16 @@ from torch.nn import functional
 from torch.nn.utils import prune
 
 from export.__main__ import app
-from export.checkpoint import import_deepsc, public_names
-from export.sources import checkpoint_source
-from export.statedict import find_checkpoint
+from export.models.deepsc.importer import import_deepsc, public_names
+from export.models.deepsc.sources import checkpoint_source
+from export.models.deepsc.statedict import find_checkpoint
 from reference import DeepSC
-from reference.network import seeded
-from reference.storage import bundle_source, save_bundle
-from reference.trials import through_noise
+from reference.bundle.checkpoint import bundle_source, save_bundle
+from reference.nn.network import seeded
+from reference.nn.synthetic import through_noise
 from runtime import InputError
-from runtime.architecture import END, START, DeepSCConfig, LayerConfig
 from runtime.bundle import IDENTITY, Bundle
+from runtime.bundle.config import END, START, DeepSCConfig, LayerConfig
 from tests.conftest import ROOT
 from tests.public_format import plain_link, position_table, random_checkpoint, write_vocabulary
 from tests.test_text import MakesFolder

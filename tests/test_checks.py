@@ -8,10 +8,10 @@ import runtime
 from export import build
 from export.build import checked_graphs
 from reference import TorchEngine, load_model
-from runtime import Link, ParityError, golden
+from runtime import Link, ParityError
 from runtime.bundle import GOLDEN, Bundle
-from runtime.engines import choice
-from runtime.staged import StagedChain
+from runtime.engines import golden, registry
+from runtime.engines.staged import StagedChain
 from tests.conftest import ROOT
 from tests.torch_backend import driver_chain
 
@@ -90,7 +90,7 @@ def test_auto_passes_over_an_engine_that_fails_at_its_first_launch(monkeypatch, 
         stages = damaged(load_model(bundle).stages(), "transmit", launch)
         return StagedChain(TorchEngine(stages), bundle.manifest.architecture)
 
-    monkeypatch.setitem(choice.ENGINES, "fused", open_broken)
+    monkeypatch.setitem(registry.ENGINES, "fused", open_broken)
     link = Link.load(RELEASED / "deepsc", device="cpu")
     assert link.engine == "onnx"
     assert ("no kernel image" if failure else "golden outputs") in link.passed_over[0]

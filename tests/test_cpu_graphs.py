@@ -12,8 +12,8 @@ from bench.workload import SAMPLES
 from runtime import AWGN, Link
 from runtime.bundle import Bundle
 from runtime.engines.base import portable
-from runtime.engines.onnx import OnnxEngine
-from runtime.staged import StagedChain
+from runtime.engines.onnx.engine import OnnxEngine
+from runtime.engines.staged import StagedChain
 from tests.conftest import assert_parity, open_link
 
 TEXTS = SAMPLES.read_text("utf-8").splitlines()

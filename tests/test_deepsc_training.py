@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import reference
-from bench.peers.training import our_steps, plain_steps
+from bench.models.deepsc.plain_training import our_steps, plain_steps
 from reference.models.deepsc.corpus import read_corpus
 from reference.models.deepsc.information import Critic
 from reference.models.deepsc.task import carried, gains
@@ -24,7 +24,7 @@ from reference.training.settings import choose_settings
 from runtime import AWGN, Frames, InputError, Link
 from runtime.bundle import Bundle
 from runtime.channels import CHANNELS
-from runtime.noise import complex_normal
+from runtime.channels.noise import complex_normal
 from tests.test_trainer import TINY
 
 LINES = [f"The {noun} of Zoë is number {i}, we hear!" for i, noun in enumerate(["vote", "report", "debate"] * 4)]

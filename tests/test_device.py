@@ -10,9 +10,9 @@ import pytest
 from export.describe import describe_graphs
 from runtime import AWGN, EngineUnavailableError
 from runtime.bundle import Bundle
-from runtime.device import opening, plans
-from runtime.device.trt import TensorRTBackend
 from runtime.engines.base import portable
+from runtime.engines.cuda import opening, plans
+from runtime.engines.cuda.trt import TensorRTBackend
 from tests.conftest import GPU, ROOT, assert_parity, command, open_link, random_frames
 
 needs_rtx = pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs tensorrt-rtx")

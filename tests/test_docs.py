@@ -12,7 +12,7 @@ import torch
 import typer
 
 from bench.workload import SAMPLES
-from reference.storage import bundle_source, save_bundle
+from reference.bundle.checkpoint import bundle_source, save_bundle
 from runtime.bundle import Bundle
 from tests.conftest import ROOT
 from tests.models import sorter, translator

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import export.build
-from export.checkpoint import import_deepsc
-from export.sources import checkpoint_source, read_vocabulary
-from reference.storage import bundle_source, save_bundle
+from export.models.deepsc.importer import import_deepsc
+from export.models.deepsc.sources import checkpoint_source, read_vocabulary
+from reference.bundle.checkpoint import bundle_source, save_bundle
 from runtime import BundleError, InputError, ParityError
 from runtime.bundle import Bundle
 from tests.conftest import ROOT

@@ -16,10 +16,10 @@ from filelock import FileLock
 
 from bench.sweep.journal import JOURNAL
 from bench.workload import SAMPLES
-from reference.storage import bundle_source, new_source, save_bundle
+from reference.bundle.checkpoint import bundle_source, new_source, save_bundle
 from runtime import InputError
 from runtime.bundle import IDENTITY, Bundle
-from runtime.corpus import limited
+from runtime.text.corpus import limited
 from tests.conftest import ROOT, command
 from tests.forks import Command, signal_at
 from tests.public_format import random_checkpoint
@@ -74,7 +74,7 @@ def save_until(event, sent, source, out):
 @pytest.mark.parametrize("system", ["linux", "one that cannot exchange folders"])
 def test_a_kill_at_any_moment_of_saving_loses_nothing(tmp_path, monkeypatch, sent, number, system):
     old, new = variant(0), variant(number)
-    monkeypatch.setattr("reference.writer.sys", type("System", (), {"platform": system}))
+    monkeypatch.setattr("reference.bundle.writer.sys", type("System", (), {"platform": system}))
     for event in count():
         save_bundle(old, out := tmp_path / str(event) / "model [a]")
         process = multiprocessing.get_context("fork").Process(target=save_until, args=(event, sent, new, out))
@@ -200,7 +200,7 @@ def test_going_past_a_limit_is_refused_within_a_cap_on_memory(oversized, line, l
 
 
 def test_short_lines_are_limited_by_their_number(monkeypatch):
-    monkeypatch.setattr("runtime.corpus.MAX_LINES", 3)
+    monkeypatch.setattr("runtime.text.corpus.MAX_LINES", 3)
     assert len(list(limited("abc", "a.txt", 100))) == 3
     with pytest.raises(InputError, match="limit of 3 lines"):
         list(limited("abcd", "a.txt", 100))

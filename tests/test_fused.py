@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from reference import DeepSC
-from reference.storage import new_source, save_bundle
+from reference.bundle.checkpoint import new_source, save_bundle
 from runtime import AWGN, EngineUnavailableError, Link, Rayleigh, Rician
-from runtime.architecture import END, DeepSCConfig, LayerConfig
 from runtime.arrays import from_pairs
-from runtime.golden import tensor_error
+from runtime.bundle.config import END, DeepSCConfig, LayerConfig
+from runtime.engines.golden import tensor_error
 from tests.conftest import GPU, ROOT, assert_parity, command, needs_gpu, open_link, random_frames
 
 pytest.importorskip("triton")

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-import runtime.link
-import runtime.texts
-from reference.writer import Draft
+import runtime.models.deepsc.link
+import runtime.text.chunking
+from reference.bundle.writer import Draft
 from runtime import AWGN, BundleError, EngineUnavailableError, Frames, InputError, Link, ParityError
 from runtime.bundle import GOLDEN, Bundle
 from tests.conftest import command, open_link
@@ -38,8 +38,8 @@ def test_the_callers_own_channel_works(link):
 
 def test_chunks_change_no_result_and_are_read_as_needed(link, monkeypatch):
     expected = link.send(TEXTS * 3, AWGN(3, seed=1))
-    monkeypatch.setattr(runtime.link, "_CHUNK_FRAMES", 2)
-    monkeypatch.setattr(runtime.texts, "_CHUNK_TEXTS", 2)
+    monkeypatch.setattr(runtime.models.deepsc.link, "_CHUNK_FRAMES", 2)
+    monkeypatch.setattr(runtime.text.chunking, "_CHUNK_TEXTS", 2)
     texts = iter(TEXTS * 3)
     stream = link.stream(texts, AWGN(3, seed=1))
     assert [next(stream)] == expected[:1]

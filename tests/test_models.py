@@ -11,10 +11,10 @@ import runtime
 from export.describe import describe_graphs
 from reference import TorchEngine, load_model
 from runtime.bundle import Bundle
-from runtime.device.opening import plans_for
 from runtime.engines.base import portable
-from runtime.model import Model
+from runtime.engines.cuda.opening import plans_for
 from runtime.models import MODELS
+from runtime.models.base import Model
 from tests.conftest import ROOT, open_model
 
 OTHERS = [model for model in MODELS if model != "deepsc"]

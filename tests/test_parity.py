@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from runtime import AWGN, Frames, Rayleigh, Rician
-from runtime.golden import TOLERANCES, tensor_error
+from runtime.engines.golden import TOLERANCES, tensor_error
 from tests.conftest import assert_parity, open_link, random_frames
 
 ENGINES = ["torch", "onnx-fp32", "onnx-fp16", "onnx-int8", "fused-frame", "fused-tiled"]

@@ -14,11 +14,12 @@ from typer.testing import CliRunner
 import runtime
 from bench.__main__ import app as bench_app
 from bench.models.pathloss import trials
-from bench.models.pathloss.figures import figures, mean_over_seeds
+from bench.models.pathloss.metrics import figures, mean_over_seeds
 from bench.models.pathloss.splits import area_split, random_split
 from export.__main__ import app as export_app
 from reference import TorchEngine
 from reference.__main__ import app as reference_app
+from reference.bundle.checkpoint import load_model
 from reference.models.pathloss import augment
 from reference.models.pathloss.calibration import risk_threshold
 from reference.models.pathloss.network import CVAE
@@ -26,7 +27,6 @@ from reference.models.pathloss.settings import Settings
 from reference.models.pathloss.synthetic import synthetic_arrays, synthetic_rays
 from reference.models.pathloss.tasks import Labelled, Predicting
 from reference.models.pathloss.users import load_users, split_users
-from reference.storage import load_model
 from reference.training import Run
 from reference.training.job import train
 from runtime import BundleError, InputError, PathLoss, Rays

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from bench.parity import judge
-from bench.peers.compiled import StaticChain, with_summed_attention
-from bench.peers.eager import uncached_greedy
+from bench.speed.peers.compiled import StaticChain, with_summed_attention
+from bench.speed.peers.eager import uncached_greedy
 from reference import load_model
-from reference.transformer import prefix_mask
+from reference.nn.transformer import prefix_mask
 from runtime import AWGN
 from runtime.bundle import Bundle
 from tests.conftest import open_link, random_frames
@@ -35,7 +35,7 @@ def test_the_compiled_peer_decodes_what_we_do(shipped, beam):
 
 def test_the_ctranslate2_peer_runs_our_layers(odd):
     pytest.importorskip("ctranslate2")
-    from bench.peers.ctranslate2 import CTranslate2Peer
+    from bench.speed.peers.ctranslate2 import CTranslate2Peer
 
     model, peer = load_model(Bundle(odd)), CTranslate2Peer(odd)
     tokens, target = torch.tensor(random_frames([9], positions=9)), torch.tensor([[1, 40, 7, 90, 2]])

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime import AWGN, InputError, Link
-from runtime.lines import _split, read_lines
-from runtime.tokenizer import pieces
+from runtime.text.lines import _split, read_lines
+from runtime.text.tokenizer import pieces
 from tests.conftest import user_environment
 from tests.models import sorter, translator
 
@@ -55,7 +55,7 @@ def test_chunks_change_no_result(shipped, monkeypatch, threads):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     link, texts = Link.load(shipped, "onnx", threads=threads), [f"Vote {number}." for number in range(21)]
     expected = link.send(texts, AWGN(2, seed=0))
-    monkeypatch.setattr("runtime.texts._CHUNK_TEXTS", 4)
+    monkeypatch.setattr("runtime.text.chunking._CHUNK_TEXTS", 4)
     assert list(link.stream(iter(texts), AWGN(2, seed=0))) == link.send(texts, AWGN(2, seed=0)) == expected
 
 

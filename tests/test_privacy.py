@@ -13,7 +13,7 @@ def seen_on_import(tmp_path, library, variable, program):
     return command("-c", program, cwd=tmp_path).stdout.strip()
 
 
-@pytest.mark.parametrize("module", ["runtime.engines.onnx", "runtime.device.onnx_cuda", "export.quantize"])
+@pytest.mark.parametrize("module", ["runtime.engines.onnx.engine", "runtime.engines.cuda.onnx_cuda", "export.quantize"])
 def test_onnx_runtime_starts_with_its_telemetry_off(tmp_path, monkeypatch, module):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
     assert seen_on_import(tmp_path, "onnxruntime", "ORT_DISABLE_TELEMETRY", f"import {module}") == "1"
@@ -21,7 +21,7 @@ def test_onnx_runtime_starts_with_its_telemetry_off(tmp_path, monkeypatch, modul
 
 def test_the_users_own_choice_stands(tmp_path, monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "0")
-    assert seen_on_import(tmp_path, "onnxruntime", "ORT_DISABLE_TELEMETRY", "import runtime.engines.onnx") == "0"
+    assert seen_on_import(tmp_path, "onnxruntime", "ORT_DISABLE_TELEMETRY", "import runtime.engines.onnx.engine") == "0"
 
 
 def test_a_similarity_model_is_fetched_with_the_hubs_telemetry_off(tmp_path, monkeypatch):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from export.build import export_bundle
-from export.sources import checkpoint_source
+from export.models.deepsc.sources import checkpoint_source
 from runtime import Frames
-from runtime.golden import TOLERANCES, tensor_error
+from runtime.engines.golden import TOLERANCES, tensor_error
 from tests.conftest import GPU, SHARED, made_once, open_link, standard
 
 MODELS = {"public": ("weights.safetensors", 8), "small": ("checkpoint_80.pth", 4)}

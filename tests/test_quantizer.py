@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays
 
 from runtime import AWGN, Frames, InputError
 from runtime.channels import Cascade
-from runtime.quantizer import Quantizer
+from runtime.channels.quantizer import Quantizer
 
 SYMBOLS = arrays.arrays(np.complex64, (3, 16), elements=st.complex_numbers(max_magnitude=2.0**100, width=64))
 GAUSSIAN = AWGN(0, seed=0)(Frames(np.zeros((500, 200), np.complex64), [200] * 500))

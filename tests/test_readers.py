@@ -10,12 +10,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from export.statedict import read_tensors
+from export.models.deepsc.statedict import read_tensors
 from reference.models.deepsc.corpus import read_corpus
 from reference.models.translator.corpus import read_pairs
 from reference.training.settings import choose_settings
 from runtime import InputError, console
-from runtime.corpus import read_vocabulary
+from runtime.text.corpus import read_vocabulary
 from tests.conftest import command
 
 WEIGHTS = {"encoder.enc_layers.0.mha.wq.bias": torch.ones(2)}

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from bench.workload import SAMPLES
 from runtime import AWGN, Cascade, Frames, InputError, Quantizer, Rayleigh, RecordingWarning
-from runtime.recordings import layout, read_recording, write_recording
-from runtime.recordings.signal import find_gain
+from runtime.radio.recordings import layout, read_recording, write_recording
+from runtime.radio.recordings.signal import find_gain
 from tests.conftest import command, open_link
 
 TEXTS = ["The vote will take place tomorrow.", "", "We agree, and " * 20 + "that is all.", "Zoë agrees."]

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from export.checkpoint import import_deepsc
+from export.models.deepsc.importer import import_deepsc
 from reference import load_model
-from reference.output import OutputLayer, PrunedOutputLayer
-from reference.transformer import Entries, Layer, Transformer, additive_mask
-from runtime.architecture import LayerConfig
+from reference.nn.output import OutputLayer, PrunedOutputLayer
+from reference.nn.transformer import Entries, Layer, Transformer, additive_mask
 from runtime.bundle import Bundle
+from runtime.bundle.config import LayerConfig
 from tests.public_format import plain_link
 
 

@@ -8,7 +8,7 @@ import pytest
 import reference
 import runtime
 from bench.sweep import Settings, run_sweep
-from export.sources import shipped_source
+from export.models.deepsc.sources import shipped_source
 from runtime.bundle import IDENTITY
 from tests.conftest import ROOT, open_link
 

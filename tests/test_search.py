@@ -8,9 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime import InputError, search
-from runtime.architecture import END, START
+from runtime import InputError
 from runtime.arrays import like, to_numpy
+from runtime.bundle.config import END, START
+from runtime.decoding import search
 
 
 def next_word(seed, prefix, words):

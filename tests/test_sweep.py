@@ -19,7 +19,7 @@ from bench.sweep import Settings, run_sweep, study
 from bench.sweep.command import sweep as sweep_command
 from bench.workload import SAMPLES
 from runtime import Frames, InputError, Rayleigh, console
-from runtime.quantizer import Quantizer
+from runtime.channels.quantizer import Quantizer
 from tests.conftest import ROOT, SHARED, command, made_once, open_link, random_frames
 from tests.public_format import plain_link
 
@@ -68,7 +68,7 @@ def test_repeats_draw_fresh_noise_and_do_not_count_as_sentences(shipped):
 def test_the_route_for_a_gpu_meets_the_same_noise(odd, pickled, monkeypatch):
     fields = {"data": pickled[0], "channels": ["rician"], "snr_db": [3], "bits": [None, 4], "repeats": 2}
     expected = rows(odd, **fields)
-    monkeypatch.setattr("runtime.engines.onnx.OnnxEngine.device", "cuda")
+    monkeypatch.setattr("runtime.engines.onnx.engine.OnnxEngine.device", "cuda")
     assert rows(odd, **fields) == expected
 
 
@@ -165,8 +165,8 @@ def test_one_fade_serves_a_public_batch():
 
 @pytest.mark.skipif(not (SHARED / "deepsc/public").exists(), reason="needs a checkpoint of the public code's recipe")
 def test_published_figures_on_a_sample(tmp_path_factory):
-    from export.sources import checkpoint_source
-    from reference.storage import save_bundle
+    from export.models.deepsc.sources import checkpoint_source
+    from reference.bundle.checkpoint import save_bundle
 
     files = SHARED / "deepsc/public"
     source = checkpoint_source(files / "weights.safetensors", files / "vocab.json", heads=8)

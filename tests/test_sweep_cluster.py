@@ -14,9 +14,9 @@ import pytest
 
 from bench.models.deepsc import sweep as deepsc
 from bench.sweep import Settings, run_sweep
-from bench.sweep.media import as_media
+from bench.sweep.channels import as_media
 from runtime import InputError
-from runtime.quantizer import Quantizer
+from runtime.channels.quantizer import Quantizer
 from tests.conftest import user_environment
 
 pytest.importorskip("distributed")

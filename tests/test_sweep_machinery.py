@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import stats
 
+from bench.metrics.metric import Metric, ratio
+from bench.metrics.tally import Tally
 from bench.sweep import Settings, run, run_sweep
 from bench.sweep.journal import open_journal
-from bench.sweep.metric import Metric, ratio
 from bench.sweep.ranges import parse_numbers
 from bench.sweep.study import Study
-from bench.sweep.tally import Tally
 from runtime import AWGN, Frames, InputError
 
 

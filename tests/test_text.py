@@ -12,13 +12,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from export.sources import SHIPPED_FOLDER
-from runtime import InputError, LossyTextWarning, framing
-from runtime.architecture import DeepSCConfig
+from export.models.deepsc.sources import SHIPPED_FOLDER
+from runtime import InputError, LossyTextWarning
+from runtime.bundle.config import DeepSCConfig
 from runtime.console import printable
-from runtime.corpus import read_frames, read_pickled_ids
-from runtime.lines import read_lines
-from runtime.tokenizer import BytePairTokenizer, WordTokenizer
+from runtime.text import framing
+from runtime.text.corpus import read_frames, read_pickled_ids
+from runtime.text.lines import read_lines
+from runtime.text.tokenizer import BytePairTokenizer, WordTokenizer
 
 BYTES = BytePairTokenizer((SHIPPED_FOLDER / "tokenizer.json").read_text("utf-8"))
 IDS = {word: i for i, word in enumerate(["<PAD>", "<START>", "<END>", "<UNK>", "", "!", "a", "b", "ab", "e", "end"])}

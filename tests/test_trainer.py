@@ -14,11 +14,11 @@ from torch.nn import functional
 
 import reference
 from bench.workload import SAMPLES
-from reference.losses import token_loss
+from reference.nn.losses import token_loss
+from reference.nn.transformer import Dropout
 from reference.training import ByLength, Run, Schedule, Step, Task
 from reference.training.folder import Folder
 from reference.training.settings import choose_settings
-from reference.transformer import Dropout
 from runtime import InputError, TrainingError
 from runtime.bundle import WEIGHTS
 from tests.conftest import command, user_environment

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import reference
+from reference.bundle.checkpoint import bundle_source, save_bundle
 from reference.models.deepsc.corpus import read_corpus
 from reference.models.translator.corpus import TEST, TRAINING, VALIDATION, find_pairs
-from reference.storage import bundle_source, save_bundle
 from reference.training.settings import choose_settings, content_hash
 from reference.training.splits import is_held_out
 from runtime import InputError

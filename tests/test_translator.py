@@ -51,7 +51,7 @@ def test_long_texts_are_translated_in_parts_and_in_order(model):
 
 @given(st.lists(st.text("einszwa .!?\n\tü😀", max_size=80), max_size=4))
 def test_cutting_texts_into_pieces_loses_nothing(bundle, model, texts):
-    from runtime import framing
+    from runtime.text import framing
 
     tokens, index = model.tokenize(texts)
     assert tokens.shape[1] <= model.config.longest_source

@@ -4,9 +4,9 @@ import torch
 
 from reference import load_model
 from runtime.bundle import Bundle
-from runtime.device.onnx_cuda import OnnxCudaBackend
-from runtime.device.opening import on_backend
 from runtime.engines.base import UPDATED, portable
+from runtime.engines.cuda.onnx_cuda import OnnxCudaBackend
+from runtime.engines.cuda.opening import on_backend
 
 
 class TorchBackend:

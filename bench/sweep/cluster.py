@@ -12,10 +12,10 @@ import cloudpickle
 from distributed import Client, KilledWorker, Worker, WorkerPlugin, as_completed, get_worker
 from distributed.comm import get_address_host_port
 
+from bench.metrics.tally import Tally
 from bench.sweep.grid import Cell
 from bench.sweep.runners import Loaded, Task, load_systems, perform
 from bench.sweep.study import Study
-from bench.sweep.tally import Tally
 from runtime import console
 from runtime.bundle import MANIFEST, Bundle
 from runtime.errors import EngineUnavailableError, InputError

@@ -15,8 +15,8 @@ from bench.workload import default_bundle
 from runtime import console
 from runtime.bundle import default_path
 from runtime.channels import Equalizer, Fading
+from runtime.cli.options import LengthPenalty
 from runtime.models import part
-from runtime.options import LengthPenalty
 
 Many = list[str] | None
 

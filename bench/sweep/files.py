@@ -5,9 +5,9 @@ import io
 import math
 from collections.abc import Sequence
 
+from bench.metrics.metric import Metric
 from bench.outputs import Outputs
-from bench.race import markdown
-from bench.sweep.metric import Metric
+from bench.speed.race import markdown
 from bench.sweep.results import Result
 from bench.sweep.study import Row
 from runtime.console import printable

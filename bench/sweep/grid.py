@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bench.sweep.settings import Settings
-from runtime.architecture import Precision
+from runtime.bundle.config import Precision
 from runtime.errors import InputError
 
 MAX_CELLS = 10_000

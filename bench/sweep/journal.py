@@ -10,9 +10,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from bench.metrics.tally import Tally
 from bench.outputs import Outputs
 from bench.sweep.runners import Task
-from bench.sweep.tally import Tally
 from runtime.errors import InputError
 
 SETTINGS = "settings.json"

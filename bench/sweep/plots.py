@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from bench.metrics.metric import Metric
 from bench.outputs import Outputs
-from bench.sweep.metric import Metric
 from bench.sweep.results import Result
 from bench.sweep.study import Row, Study
 from runtime.console import printable

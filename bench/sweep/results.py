@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from bench.metrics.tally import Tally
 from bench.sweep.grid import Cell, System
 from bench.sweep.study import Row, Study
-from bench.sweep.tally import Tally
 
 
 class Result(NamedTuple):

@@ -13,6 +13,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bench.metrics.tally import Tally
 from bench.sweep import files
 from bench.sweep.grid import Cell, make_grid
 from bench.sweep.journal import SETTINGS, Journal, open_journal, sweep_outputs
@@ -20,7 +21,6 @@ from bench.sweep.results import Table, bundle_labels
 from bench.sweep.runners import LocalRunner, Runner, Task
 from bench.sweep.settings import Settings
 from bench.sweep.study import Row, Study, find_study, require_extra
-from bench.sweep.tally import Tally
 from runtime import console
 from runtime.bundle import digest, read_manifest
 from runtime.errors import InputError

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from bench.machine import describe_machine
+from bench.metrics.tally import Tally
 from bench.sweep.delivery import watching
 from bench.sweep.grid import Cell, System
 from bench.sweep.study import Study
-from bench.sweep.tally import Tally
 from bench.sweep.turns import Turn, taking, turns
 from runtime.errors import InputError
 

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator
 
-from bench.sweep.media import Medium, as_media
-from runtime.architecture import Frozen, Precision
+from bench.sweep.channels import Medium, as_media
+from runtime.bundle.config import Frozen, Precision
 from runtime.channels import MIN_SNR_DB, Equalizer, Fading
-from runtime.engines.choice import ENGINES
+from runtime.channels.quantizer import MAX_BITS, MIN_BITS
+from runtime.decoding.search import MAX_BEAM
+from runtime.engines.registry import ENGINES
 from runtime.errors import InputError
-from runtime.quantizer import MAX_BITS, MIN_BITS
-from runtime.search import MAX_BEAM
 
 MAX_REPEATS = 1000
 

@@ -7,11 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
+from bench.metrics.metric import Metric
+from bench.metrics.tally import Tally
 from bench.sweep.delivery import watched
 from bench.sweep.grid import Cell, System
-from bench.sweep.metric import Metric
 from bench.sweep.settings import Settings
-from bench.sweep.tally import Tally
 from bench.sweep.turns import in_turn
 from runtime.bundle import read_manifest
 from runtime.channels import CHANNELS, AnyChannel

@@ -10,11 +10,11 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from reference.record import CHECKPOINTS, LOSSES, PLOT, SETTINGS, Record, old_names
+from reference.bundle.record import CHECKPOINTS, LOSSES, PLOT, SETTINGS, Record, old_names
 from reference.training.log import Row, as_csv, as_plot
 from runtime.bundle import IDENTITY
 from runtime.errors import InputError
-from runtime.files import exists, replace_file
+from runtime.io.files import exists, replace_file
 
 Checkpoint = tuple[dict[str, Tensor], dict[str, Any]]
 

@@ -12,13 +12,13 @@ import torch.distributed
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from reference.storage import Source, save_bundle
+from reference.bundle.checkpoint import Source, save_bundle
+from reference.bundle.writer import require_destination
 from reference.training.folder import Folder
 from reference.training.run import Run
 from reference.training.settings import choose_settings
-from reference.writer import require_destination
 from runtime.bundle import IDENTITY
-from runtime.cuda import open_gpu
+from runtime.engines.cuda.gpu import open_gpu
 from runtime.errors import InputError, TrainingError, explain
 from runtime.models import part
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from reference.training.schedule import Schedule
 from reference.training.settings import TrainingSettings
-from runtime.architecture import PAD, LayerConfig
+from runtime.bundle.config import PAD, LayerConfig
 
 
 class TransformerSettings(TrainingSettings):

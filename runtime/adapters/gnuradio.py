@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from runtime.decoding.search import Search
 from runtime.errors import InputError
 from runtime.frames import Frames
-from runtime.link import Link
+from runtime.models.deepsc.link import Link
 from runtime.packing import spread
-from runtime.search import Search
-from runtime.texts import MAX_TEXT_CHARACTERS
+from runtime.text.chunking import MAX_TEXT_CHARACTERS
 
 try:
     import pmt

@@ -9,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 
 from runtime.arrays import Array, like, to_numpy
+from runtime.decoding.search import Search
 from runtime.errors import InputError
 from runtime.frames import Frames, named_array, require_frames
-from runtime.link import Link
+from runtime.models.deepsc.link import Link
 from runtime.packing import in_slots, pack, unpack
-from runtime.search import Search
 
 try:
     import torch

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from runtime.architecture import Precision
 from runtime.arrays import Array
+from runtime.bundle.config import Precision
 
 # An output called `next_x` is input `x` after the stage has updated it. Engines update in place.
 UPDATED = "next_"

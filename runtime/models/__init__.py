@@ -8,7 +8,7 @@ from types import ModuleType
 
 from runtime.errors import InputError
 
-MODELS = tuple(module.name for module in pkgutil.iter_modules(__path__))
+MODELS = tuple(module.name for module in pkgutil.iter_modules(__path__) if module.ispkg)
 
 
 def part(package: str, model: str, name: str) -> ModuleType:

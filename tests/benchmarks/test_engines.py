@@ -4,9 +4,9 @@ import pytest
 
 from bench.__main__ import SAMPLES
 from bench.parity import compare
-from bench.systems import Case, Engine, Spec, open_link
-from bench.timing import batches
-from bench.worker import peak_memory
+from bench.speed.systems import Case, Engine, Spec, open_link
+from bench.speed.timing import batches
+from bench.speed.worker import peak_memory
 from tests.conftest import needs_gpu, standard
 
 pytestmark = pytest.mark.parametrize("name", ["torch", "onnx", pytest.param("fused", marks=needs_gpu)])

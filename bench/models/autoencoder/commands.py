@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from bench.trained import AnyEngine, open_model
-from runtime import options
 from runtime.bundle import default_path
+from runtime.cli import options
 from runtime.console import refuse_beside
 from runtime.errors import InputError
 

@@ -20,10 +20,10 @@ from reference.models.autoencoder.tasks import collect
 from reference.models.autoencoder.training import FIRST_FIT, Training
 from reference.training import Run
 from runtime import console
+from runtime.channels.constellations import qam
+from runtime.channels.unequalized import SymbolChannel, named_channel
 from runtime.models.autoencoder.adaptation import Adaptation
-from runtime.models.autoencoder.channels import SymbolChannel, named_channel
 from runtime.models.autoencoder.config import Config
-from runtime.models.autoencoder.constellations import qam
 from runtime.models.autoencoder.gaussians import likeliest
 from runtime.models.autoencoder.samples import Samples
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import i0e, logsumexp
 
 from runtime.arrays import from_pairs, to_pairs
-from runtime.models.autoencoder.channels import RandomMixture, SymbolChannel
-from runtime.models.autoencoder.constellations import nearest
+from runtime.channels.constellations import nearest
+from runtime.channels.unequalized import RandomMixture, SymbolChannel
 from runtime.models.autoencoder.gaussians import MIN_DEVIATION, likeliest, table
 
 Detector = Callable[[np.ndarray], np.ndarray]

@@ -5,7 +5,7 @@ Their SNRs of 10, 14 and 20 dB are an Es/N0 of 3.01 dB more.
 
 from typing import Any, NamedTuple
 
-from runtime.models.autoencoder.channels import TARGET_SNR_DB
+from runtime.channels.unequalized import TARGET_SNR_DB
 
 
 class Pair(NamedTuple):

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from bench.metrics.repeats import csv_file, half_width
 from bench.models.autoencoder import published
 from bench.models.autoencoder.experiment import Outcome, plain_error_rate
-from bench.race import markdown
-from bench.repeats import csv_file, half_width
+from bench.speed.race import markdown
 from reference.models.autoencoder.adapting import Adapter
 from reference.models.autoencoder.plot import plot_regions
 from reference.models.autoencoder.tasks import collect
-from runtime.arrayfiles import mat_file, npy_file
-from runtime.models.autoencoder.channels import levelled_deviation, named_channel
+from runtime.channels.unequalized import levelled_deviation, named_channel
+from runtime.io.arrayfiles import mat_file, npy_file
 
 METHODS = {
     "auto": "Default",

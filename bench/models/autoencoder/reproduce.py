@@ -12,12 +12,12 @@ from bench.machine import describe_machine
 from bench.models.autoencoder import published, report
 from bench.models.autoencoder.experiment import Experiments, Protocol, target_channel
 from bench.outputs import Outputs
-from reference.storage import load_model
+from reference.bundle.checkpoint import load_model
 from runtime import console
 from runtime.bundle import Bundle
+from runtime.channels.constellations import energy
 from runtime.errors import InputError
 from runtime.models.autoencoder.config import Config
-from runtime.models.autoencoder.constellations import energy
 from runtime.models.autoencoder.measured import Measurement
 from runtime.models.autoencoder.samples import Samples
 

@@ -15,17 +15,17 @@ from torch import Tensor
 
 from bench.machine import describe_machine
 from bench.models.autoencoder.report import print_table
-from bench.race import race
+from bench.speed.race import race
+from reference.bundle.checkpoint import load_model
 from reference.models.autoencoder.adapting import Adapter
 from reference.models.autoencoder.network import AutoencoderNetwork
 from reference.models.autoencoder.tasks import collect
-from reference.storage import load_model
 from runtime import console
 from runtime.arrays import to_numpy, to_pairs
 from runtime.bundle import Bundle
+from runtime.channels.unequalized import TARGET_SNR_DB, SymbolChannel
 from runtime.errors import ParityError
 from runtime.models.autoencoder.adaptation import Adaptation
-from runtime.models.autoencoder.channels import TARGET_SNR_DB, SymbolChannel
 from runtime.models.autoencoder.model import Autoencoder
 from runtime.models.autoencoder.regions import DRAW_AFTER
 

@@ -6,21 +6,21 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from bench.metrics.metric import Metric, ratio
+from bench.metrics.tally import Tally
 from bench.models.autoencoder.optimal import Detector, optimal_detector
 from bench.sweep.grid import Cell, System
-from bench.sweep.metric import Metric, ratio
 from bench.sweep.settings import Settings
 from bench.sweep.study import Study
-from bench.sweep.tally import Tally
 from bench.trained import open_model
 from runtime.arrays import from_pairs, to_numpy, to_pairs
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.channels import AnyChannel
+from runtime.channels.constellations import energy, qam
+from runtime.channels.unequalized import NAMES, ScaledAWGN, SymbolChannel, levelled_deviation, named_channel
 from runtime.errors import InputError
 from runtime.frames import Frames
-from runtime.models.autoencoder.channels import NAMES, ScaledAWGN, SymbolChannel, levelled_deviation, named_channel
 from runtime.models.autoencoder.config import Config
-from runtime.models.autoencoder.constellations import energy, qam
 from runtime.models.autoencoder.model import Autoencoder
 from runtime.process import available_cores
 

@@ -12,7 +12,7 @@ from bench.models.deepsc.huffman import Huffman
 from bench.models.deepsc.power import at_unit_energy
 from runtime import Frames
 from runtime.arrays import resized, to_numpy
-from runtime.quantizer import Quantizer
+from runtime.channels.quantizer import Quantizer
 
 CODES: dict[str, type[Ldpc | Turbo]] = {"ldpc": Ldpc, "turbo": Turbo}
 _ORDERS = np.array([2, 4, 6, 8, 10])  # bits a symbol

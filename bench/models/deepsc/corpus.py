@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runtime import framing
-from runtime.architecture import END, PAD, START, DeepSCConfig
 from runtime.arrays import resized
 from runtime.bundle import TOKENIZER, Bundle
-from runtime.corpus import MAX_CORPUS_BYTES, is_pickle, limited, read_pickled_ids
+from runtime.bundle.config import END, PAD, START, DeepSCConfig
 from runtime.errors import InputError, LossyTextWarning
-from runtime.lines import read_lines
-from runtime.tokenizer import WordTokenizer
+from runtime.text import framing
+from runtime.text.corpus import MAX_CORPUS_BYTES, is_pickle, limited, read_pickled_ids
+from runtime.text.lines import read_lines
+from runtime.text.tokenizer import WordTokenizer
 
 MAX_POSITIONS = 1 << 28  # frames times `max_tokens`, since short texts take far more memory than their file
 _CHUNK_TEXTS = 4096

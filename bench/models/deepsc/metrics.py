@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from bench.metrics.metric import Metric, Totals, ratio
 from bench.scores import ORDERS, corpus_bleu
-from bench.sweep.metric import Metric, Totals, ratio
 
 
 def _mean(name: str, label: str, **options: Any) -> Metric:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from runtime import Frames
-from runtime.architecture import PAD
 from runtime.arrays import from_pairs
 from runtime.bundle import Bundle
+from runtime.bundle.config import PAD
 from runtime.channels import AnyChannel
 
 BATCH = 64  # sentences
@@ -36,7 +36,7 @@ class PublicTransmitter:
         """Each frame is as long as its batch's longest. A batch is scaled as a whole, and only down."""
         import torch
 
-        from reference.transformer import additive_mask
+        from reference.nn.transformer import additive_mask
 
         model, per_token = self._model, self._model.config.symbols_per_token
         symbols = np.zeros((len(tokens), tokens.shape[1] * per_token), np.complex64)

@@ -4,9 +4,9 @@ import numpy as np
 
 from bench.models.deepsc.corpus import Corpus
 from bench.scores import Lexicon, References, Words
-from runtime import framing
-from runtime.architecture import END
-from runtime.tokenizer import UNKNOWN, Tokenizer
+from runtime.bundle.config import END
+from runtime.text import framing
+from runtime.text.tokenizer import UNKNOWN, Tokenizer
 
 
 class Sentences:

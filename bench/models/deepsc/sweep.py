@@ -9,24 +9,24 @@ from itertools import zip_longest
 
 import numpy as np
 
+from bench.metrics.metric import Metric
+from bench.metrics.tally import Tally
 from bench.models.deepsc import protocol
 from bench.models.deepsc.corpus import Corpus, read_corpora, require_text
+from bench.models.deepsc.evaluator import Rig
 from bench.models.deepsc.huffman import Huffman
 from bench.models.deepsc.metrics import text_metrics
-from bench.models.deepsc.rig import Rig
 from bench.models.deepsc.similarity import Embedder, model_name
 from bench.sweep.grid import Cell, System
-from bench.sweep.metric import Metric
 from bench.sweep.settings import Settings
 from bench.sweep.study import FADING_CHANNELS, Row, Study, require_extra
-from bench.sweep.tally import Tally
 from bench.workload import SAMPLES
-from runtime.architecture import DeepSCConfig
 from runtime.bundle import Bundle, digest
+from runtime.bundle.config import DeepSCConfig
 from runtime.channels import AnyChannel
-from runtime.corpus import read_frames
 from runtime.errors import InputError
 from runtime.process import available_cores
+from runtime.text.corpus import read_frames
 
 PART_FRAMES = 2048
 MAX_CODED_BITS = 3840  # the most that 5G's base graph 2 holds

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from bench.outputs import Outputs
-from bench.race import Seconds
-from runtime import console, options
+from bench.speed.race import Seconds
+from runtime import console
 from runtime.bundle import default_path
+from runtime.cli import options
 from runtime.errors import InputError
 
 DataOption = Annotated[Path | None, typer.Option(help="A .npz, .mat or CSV of rays.", show_default="synthetic rays")]
@@ -31,7 +32,7 @@ def reproduce(
     """Score CVAE augmentation. It is compared with none, oversampling and boosting, on random users and on areas."""
     if not 0 < effort <= 100:
         raise InputError("--effort must be above 0 and at most 100.")
-    from bench.models.pathloss.figures import PUBLISHED, report, results_file
+    from bench.models.pathloss.metrics import PUBLISHED, report, results_file
     from bench.models.pathloss.plots import plot_split
     from bench.models.pathloss.splits import SPLITS
     from bench.models.pathloss.trials import run_trials

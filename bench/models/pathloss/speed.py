@@ -7,7 +7,7 @@ from itertools import cycle
 import numpy as np
 
 from bench.models.pathloss.boosting import Boosting
-from bench.race import markdown, race
+from bench.speed.race import markdown, race
 from reference.models.pathloss.users import split_users
 from runtime.models.pathloss.features import mean_delays
 from runtime.models.pathloss.model import PathLoss

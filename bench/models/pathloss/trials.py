@@ -10,11 +10,11 @@ import numpy as np
 from bench.models.pathloss.boosting import Boosting
 from bench.models.pathloss.splits import SPLITS
 from reference import TorchEngine
+from reference.bundle.checkpoint import save_bundle
 from reference.models.pathloss.settings import PRESETS, Settings
 from reference.models.pathloss.training import train_on
 from reference.models.pathloss.users import split_users
-from reference.network import seeded
-from reference.storage import save_bundle
+from reference.nn.network import seeded
 from reference.training import Run
 from runtime import console
 from runtime.models.pathloss.model import PathLoss, Risk

@@ -8,10 +8,10 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from bench.race import Seconds, markdown, race
+from bench.speed.race import Seconds, markdown, race
 from bench.trained import AnyEngine, model_outputs, open_model, trained_bundle
-from runtime import options
 from runtime.bundle import Bundle, default_path
+from runtime.cli import options
 from runtime.models.sorter.config import FIRST_DIGIT, Config
 from runtime.models.sorter.sorter import Sorter
 

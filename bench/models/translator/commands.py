@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from bench.race import Seconds
+from bench.speed.race import Seconds
 from bench.trained import AnyEngine
-from runtime import options
 from runtime.bundle import default_path
+from runtime.cli import options
 
 
 def reproduce(

@@ -6,13 +6,14 @@ from typing import Any
 
 from sacrebleu import BLEU
 
-from bench.race import markdown
+from bench.speed.race import markdown
 from bench.trained import model_outputs, open_model, trained_bundle
 from reference.models.translator import corpus
-from runtime import console, options
+from runtime import console
+from runtime.cli import options
+from runtime.decoding.search import Search
 from runtime.errors import InputError
 from runtime.models.translator.translator import Translator
-from runtime.search import Search
 
 _GREEDY = Search()
 _SEARCHES = (_GREEDY, Search(4, 0.6), Search(4, 1.0), Search(8, 1.0))

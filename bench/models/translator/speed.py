@@ -8,16 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from bench.parity import enough_identical
-from bench.race import markdown, race
-from bench.systems import Case, Spec, open_system
+from bench.speed.race import markdown, race
+from bench.speed.systems import Case, Spec, open_system
 from bench.trained import open_model
-from runtime import console, options
-from runtime.architecture import PAD, Precision
+from runtime import console
 from runtime.bundle import Bundle
-from runtime.corpus import MAX_CORPUS_BYTES, limited
+from runtime.bundle.config import PAD, Precision
+from runtime.cli import options
 from runtime.errors import InputError, ParityError
-from runtime.lines import read_lines
 from runtime.models.translator.translator import DEFAULT_SEARCH, Translator
+from runtime.text.corpus import MAX_CORPUS_BYTES, limited
+from runtime.text.lines import read_lines
 
 Translate = Callable[[list[str]], object]
 

@@ -9,18 +9,18 @@ from typing import NamedTuple, get_args
 import numpy as np
 import torch
 
+from reference.bundle.checkpoint import load_model
 from reference.models.autoencoder import densities
 from reference.models.autoencoder.affine import KL_WEIGHTS, fit_affine
 from reference.models.autoencoder.network import AutoencoderNetwork
 from reference.models.autoencoder.settings import Method
-from reference.storage import load_model
 from runtime.arrays import Array, to_numpy
 from runtime.bundle import Bundle
+from runtime.channels.messages import as_values, checked_messages, checked_symbols
 from runtime.errors import InputError
 from runtime.models.autoencoder.adaptation import Adaptation
 from runtime.models.autoencoder.gaussians import Affine, Mixture, log_softmax, terms
 from runtime.models.autoencoder.samples import Samples, require_every_class
-from runtime.models.autoencoder.signals import as_values, checked_messages, checked_symbols
 
 METHODS: tuple[Method, ...] = get_args(Method)
 

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 import numpy as np
 from typer import Argument, Option
 
+from reference.bundle.checkpoint import load_model, new_source, save_bundle
+from reference.bundle.writer import require_destination
 from reference.models.autoencoder.settings import Method
-from reference.storage import load_model, new_source, save_bundle
-from reference.writer import require_destination
 from runtime import console
 from runtime.bundle import Bundle
 from runtime.errors import InputError
-from runtime.files import old_names, replace_file
+from runtime.io.files import old_names, replace_file
 from runtime.models.autoencoder.measured import Measurement
 
 app = console.application()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from runtime.architecture import PEAK_VALUE
+from runtime.bundle.config import PEAK_VALUE
 from runtime.models.autoencoder.config import Config
 
 GUMBEL_TEMPERATURE = 0.01

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from reference.models.autoencoder.layers import MDN, Decoder, Encoder
-from reference.network import Network, seeded
-from reference.stages import Axes, Stage
-from runtime.arrayfiles import mat_file, npy_file
+from reference.nn.network import Network, seeded
+from reference.nn.stages import Axes, Stage
 from runtime.arrays import to_numpy
+from runtime.channels.unequalized import NOISE_DEVIATION
+from runtime.io.arrayfiles import mat_file, npy_file
 from runtime.models.autoencoder.adaptation import RECEIVERS, Adaptation, Call, Trained
-from runtime.models.autoencoder.channels import NOISE_DEVIATION
 from runtime.models.autoencoder.config import FITTED_COMPONENTS, LEAST_PROBABILITY, Config
 from runtime.models.autoencoder.gaussians import Affine, Mixture, term_indices
 

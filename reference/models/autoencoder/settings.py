@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from reference.training import TrainingSettings
-from runtime.models.autoencoder.channels import CHANNELS
+from runtime.channels.unequalized import CHANNELS
 from runtime.models.autoencoder.config import Type
 
 Method = Literal["auto", "affine", "channel-model", "gaussian", "rescale"]

@@ -14,7 +14,7 @@ from torch.nn import functional
 from reference.models.autoencoder.layers import MDN, Decoder, Encoder, Mixtures, logsumexp, softmax
 from reference.training import Step, Task
 from runtime.arrays import to_numpy, to_pairs
-from runtime.models.autoencoder.channels import SymbolChannel
+from runtime.channels.unequalized import SymbolChannel
 from runtime.models.autoencoder.config import Config
 from runtime.models.autoencoder.samples import Samples
 

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reference.bundle.checkpoint import Source, load_model, new_source
 from reference.models.autoencoder.layers import MDN
 from reference.models.autoencoder.network import AutoencoderNetwork
 from reference.models.autoencoder.settings import PRESETS, Settings
 from reference.models.autoencoder.tasks import ChannelFit, LinkFit, collect
-from reference.storage import Source, load_model, new_source
 from reference.training import Run, Schedule
 from runtime.arrays import to_numpy
 from runtime.bundle import Bundle
+from runtime.channels.constellations import energy, qam
+from runtime.channels.unequalized import NAMES, RandomMixture, SymbolChannel, named_channel
 from runtime.errors import InputError
-from runtime.models.autoencoder.channels import NAMES, RandomMixture, SymbolChannel, named_channel
 from runtime.models.autoencoder.config import Config
-from runtime.models.autoencoder.constellations import energy, qam
 from runtime.models.autoencoder.measured import Measurement
 from runtime.models.autoencoder.samples import Samples
 

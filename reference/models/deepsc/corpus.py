@@ -15,11 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from reference.models.deepsc.texts import find_texts
-from reference.pieces import learn_pieces, vocabulary_size
 from reference.training.splits import listed
-from runtime import framing
+from reference.training.tokenizer import learn_pieces, vocabulary_size
 from runtime.bundle import TokenizerKind
-from runtime.corpus import (
+from runtime.errors import InputError, LossyTextWarning
+from runtime.io.files import exists
+from runtime.text import framing
+from runtime.text.corpus import (
     WORD_MARKS,
     cut_sentences,
     encode_all,
@@ -28,9 +30,7 @@ from runtime.corpus import (
     read_pickled_ids,
     read_vocabulary,
 )
-from runtime.errors import InputError, LossyTextWarning
-from runtime.files import exists
-from runtime.tokenizer import load_tokenizer, pieces
+from runtime.text.tokenizer import load_tokenizer, pieces
 
 MAX_TRAINING_BYTES = 512 << 20
 _MOST_VALIDATION_SENTENCES = 1000

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reference.output import output_layer
-from reference.sequence import FRAME, SequenceNetwork
-from reference.stages import Axes, Stage
-from reference.transformer import Entries, FeedForward, Transformer
-from reference.trials import through_noise, trial_tokens
-from runtime.architecture import GUESS_WINDOW, PAD, PEAK_VALUE, DeepSCConfig, Shortcuts
+from reference.nn.output import output_layer
+from reference.nn.sequence import FRAME, SequenceNetwork
+from reference.nn.stages import Axes, Stage
+from reference.nn.synthetic import through_noise, trial_tokens
+from reference.nn.transformer import Entries, FeedForward, Transformer
+from runtime.bundle.config import GUESS_WINDOW, PAD, PEAK_VALUE, DeepSCConfig, Shortcuts
 
 _UNIT_POWER = 2**0.5  # the network works at unit power for each real number
 

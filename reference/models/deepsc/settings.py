@@ -10,7 +10,7 @@ from reference.training.sequences import TransformerSettings
 from reference.training.settings import Overruled
 from runtime.bundle import Bundle
 from runtime.channels import CHANNELS
-from runtime.corpus import is_pickle
+from runtime.text.corpus import is_pickle
 
 
 class Settings(TransformerSettings):

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reference.losses import token_loss
 from reference.models.deepsc.corpus import Corpus
 from reference.models.deepsc.information import Critic
 from reference.models.deepsc.network import DeepSC
 from reference.models.deepsc.settings import Settings
+from reference.nn.losses import token_loss
 from reference.training import ByLength, Shuffled, Step, Task
 from reference.training.sequences import trimmed, validate_tokens
-from runtime.architecture import END, PAD
 from runtime.arrays import from_pairs, to_pairs
+from runtime.bundle.config import END, PAD
 from runtime.channels import CHANNELS, Channel
 
 _QUIET_DB = 12

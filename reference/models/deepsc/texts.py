@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from reference.training.splits import is_held_out, listed
 from runtime.errors import InputError
-from runtime.files import parsing, refuse_lfs_pointer
-from runtime.lines import is_gzipped, lines_of, read_lines
+from runtime.io.files import parsing, refuse_lfs_pointer
+from runtime.text.lines import is_gzipped, lines_of, read_lines
 
 _TEXT_FILE = re.compile(r"[^.].*\.(txt|en)(\.gz)?", re.IGNORECASE)
 

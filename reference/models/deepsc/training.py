@@ -1,12 +1,12 @@
 """Train DeepSC on a text corpus, through a differentiable channel."""
 
+from reference.bundle.checkpoint import Source, bundle_source, new_source
 from reference.models.deepsc.corpus import Vocabulary, read_corpus, sample_folder
 from reference.models.deepsc.network import DeepSC
 from reference.models.deepsc.settings import PRESETS, Settings
 from reference.models.deepsc.task import Transmission
-from reference.storage import Source, bundle_source, new_source
 from reference.training import Run
-from runtime.architecture import DeepSCConfig
+from runtime.bundle.config import DeepSCConfig
 
 __all__ = ["PRESETS", "Settings", "prepare", "train"]
 

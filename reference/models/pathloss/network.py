@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reference.network import Network
-from reference.stages import Stage
+from reference.nn.network import Network
+from reference.nn.stages import Stage
 from runtime.models.pathloss.config import LATENT, Config
 from runtime.models.pathloss.features import BIN_FEATURES, RAY_FEATURES
 

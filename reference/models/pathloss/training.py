@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
+from reference.bundle.checkpoint import Source, new_source
 from reference.models.pathloss import augment
 from reference.models.pathloss.calibration import risk_threshold
 from reference.models.pathloss.network import PathLossNetwork, RayPredictor
 from reference.models.pathloss.settings import PRESETS, Settings
 from reference.models.pathloss.tasks import Labelled, Predicting, Reconstructing
 from reference.models.pathloss.users import Split, Users, load_users, split_users
-from reference.storage import Source, new_source
 from reference.training import Run, Schedule
 from runtime.models.pathloss.config import HIGH_ERROR, MAX_REFERENCES, Config
 from runtime.models.pathloss.features import ray_features, unit_rows

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from reference.sequence import SequenceNetwork
-from reference.stages import Stage
-from reference.transformer import Transformer
+from reference.nn.sequence import SequenceNetwork
+from reference.nn.stages import Stage
+from reference.nn.transformer import Transformer
 from runtime.models.sorter.config import FIRST_DIGIT, Config
 
 _NEVER = -100.0

@@ -7,10 +7,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
+from reference.bundle.checkpoint import Source, new_source
 from reference.models.sorter.network import SorterNetwork
-from reference.storage import Source, new_source
 from reference.training import Run, Schedule, Step, Task, TrainingSettings
-from runtime.architecture import LayerConfig
+from runtime.bundle.config import LayerConfig
 from runtime.models.sorter.config import FIRST_DIGIT, Config
 
 _PRIME = 2**31 - 1

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from reference.training.splits import TEST, TRAINING, VALIDATION, splits_named
-from runtime.corpus import MAX_CORPUS_BYTES, limited
 from runtime.errors import InputError
-from runtime.files import refuse_lfs_pointer
-from runtime.lines import read_lines
+from runtime.io.files import refuse_lfs_pointer
+from runtime.text.corpus import MAX_CORPUS_BYTES, limited
+from runtime.text.lines import read_lines
 
 __all__ = ["TEST", "TRAINING", "VALIDATION", "Pair", "find_pairs", "read_pairs"]
 

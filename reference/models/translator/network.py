@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from reference.sequence import FRAME, SequenceNetwork
-from reference.stages import Stage
-from reference.transformer import Entries, Transformer
-from reference.trials import trial_tokens
-from runtime.architecture import PAD
+from reference.nn.sequence import FRAME, SequenceNetwork
+from reference.nn.stages import Stage
+from reference.nn.synthetic import trial_tokens
+from reference.nn.transformer import Entries, Transformer
+from runtime.bundle.config import PAD
 from runtime.models.translator.config import Config
 
 

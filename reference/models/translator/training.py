@@ -8,21 +8,21 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from reference.losses import token_loss
+from reference.bundle.checkpoint import Source, new_source
 from reference.models.translator import corpus
 from reference.models.translator.network import TranslatorNetwork
-from reference.pieces import learn_pieces, vocabulary_size
-from reference.storage import Source, new_source
+from reference.nn.losses import token_loss
 from reference.training import ByLength, Run, Step, Task
 from reference.training.sequences import TransformerSettings, trimmed, validate_tokens
 from reference.training.settings import content_hash
 from reference.training.splits import listed
-from runtime import framing
-from runtime.architecture import PAD
-from runtime.corpus import encode_all
+from reference.training.tokenizer import learn_pieces, vocabulary_size
+from runtime.bundle.config import PAD
 from runtime.errors import InputError
 from runtime.models.translator.config import Config
-from runtime.tokenizer import Tokenizer, load_tokenizer
+from runtime.text import framing
+from runtime.text.corpus import encode_all
+from runtime.text.tokenizer import Tokenizer, load_tokenizer
 
 _MOST_VALIDATION_PAIRS = 2000
 

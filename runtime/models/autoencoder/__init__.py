@@ -4,5 +4,5 @@ PUBLIC = {
     "Autoencoder": "runtime.models.autoencoder.model",
     "Adaptation": "runtime.models.autoencoder.adaptation",
 } | dict.fromkeys(
-    ("ScaledAWGN", "UniformGain", "RiceanGain", "RayleighGain", "RandomMixture"), "runtime.models.autoencoder.channels"
+    ("ScaledAWGN", "UniformGain", "RiceanGain", "RayleighGain", "RandomMixture"), "runtime.channels.unequalized"
 )

@@ -7,9 +7,10 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from runtime import console, options
+from runtime import console
 from runtime.arrays import to_pairs
 from runtime.bundle import default_path
+from runtime.cli import options
 
 app = console.application()
 

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from runtime.architecture import Architecture
+from runtime.bundle.config import Architecture
 from runtime.errors import EngineUnavailableError
 
 Type = Literal["standard", "adapt_generative", "symbol_estimation_mmse", "symbol_estimation_map"]
@@ -71,4 +71,4 @@ class Config(Architecture):
     def fused_engine(self) -> str:
         if self.dimension > MAX_FUSED_DIMENSION:
             raise EngineUnavailableError(f"it handles up to {MAX_FUSED_DIMENSION} dimensions, not {self.dimension}.")
-        return "runtime.fused.autoencoder:FusedAutoencoder"
+        return "runtime.models.autoencoder.triton.launcher:FusedAutoencoder"

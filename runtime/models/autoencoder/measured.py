@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runtime.arrayfiles import UNNAMED, ArrayFile
+from runtime.channels.constellations import energy, nearest
+from runtime.channels.messages import MAX_MAGNITUDE
 from runtime.errors import InputError
+from runtime.io.arrayfiles import UNNAMED, ArrayFile
 from runtime.models.autoencoder.config import Config
-from runtime.models.autoencoder.constellations import energy, nearest
 from runtime.models.autoencoder.samples import Samples, require_every_class
-from runtime.models.autoencoder.signals import MAX_MAGNITUDE
 
 TOLERANCE = 1e-6
 # What each array may be called in a single file. The first name is also that of its own file in a folder.

@@ -11,15 +11,15 @@ import numpy as np
 from runtime.arrays import Array, from_pairs, like, namespace, to_numpy
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.channels import Channel
+from runtime.channels.messages import as_values, checked_messages, checked_symbols
+from runtime.channels.unequalized import CHANNELS, SymbolChannel, named_channel
 from runtime.engines.base import Runner
 from runtime.errors import InputError
-from runtime.model import StageModel
 from runtime.models.autoencoder import regions
 from runtime.models.autoencoder.adaptation import Adaptation, Call, Trained
-from runtime.models.autoencoder.channels import CHANNELS, SymbolChannel, named_channel
 from runtime.models.autoencoder.config import Config
 from runtime.models.autoencoder.scale import stray_gain_db
-from runtime.models.autoencoder.signals import as_values, checked_messages, checked_symbols
+from runtime.models.base import StageModel
 
 MAX_COUNT = 10**15
 _CPU_SLAB = 1 << 15  # messages for one thread at a time

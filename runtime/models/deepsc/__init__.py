@@ -1,9 +1,9 @@
 """DeepSC: text sent as learned symbols."""
 
 PUBLIC = {
-    "Link": "runtime.link",
-    "Quantizer": "runtime.quantizer",
+    "Link": "runtime.models.deepsc.link",
+    "Quantizer": "runtime.channels.quantizer",
     "RecordingWarning": "runtime.errors",
-    "read_recording": "runtime.recordings",
-    "write_recording": "runtime.recordings",
+    "read_recording": "runtime.radio.recordings",
+    "write_recording": "runtime.radio.recordings",
 }

@@ -5,13 +5,11 @@ from typing import Annotated
 
 import typer
 
-from runtime import console, recordings
+from runtime import console
 from runtime.bundle import default_path
 from runtime.channels import AnyChannel, Cascade, Equalizer, named_channel
-from runtime.errors import InputError
-from runtime.frames import Frames
-from runtime.link import Link
-from runtime.options import (
+from runtime.channels.quantizer import Quantizer
+from runtime.cli.options import (
     Beam,
     BundlePath,
     Engine,
@@ -24,11 +22,14 @@ from runtime.options import (
     given_search,
     given_texts,
 )
-from runtime.quantizer import Quantizer
-from runtime.recordings.layout import require_count
-from runtime.recordings.sigmf import Datatype
-from runtime.recordings.writing import check_destination
-from runtime.search import Search
+from runtime.decoding.search import Search
+from runtime.errors import InputError
+from runtime.frames import Frames
+from runtime.models.deepsc.link import Link
+from runtime.radio import recordings
+from runtime.radio.recordings.layout import require_count
+from runtime.radio.recordings.sigmf import Datatype
+from runtime.radio.recordings.writing import check_destination
 
 MAX_RECORDED_CHARACTERS = 64_000_000
 

@@ -1,5 +1,5 @@
-"""DeepSC's sizes, which the kernels share and so live in `runtime.architecture`."""
+"""DeepSC's sizes, which the kernels share and so live in `runtime.bundle.config`."""
 
-from runtime.architecture import DeepSCConfig as Config
+from runtime.bundle.config import DeepSCConfig as Config
 
 __all__ = ["Config"]

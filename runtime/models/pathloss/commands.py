@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from runtime import console, options
+from runtime import console
 from runtime.bundle import default_path
+from runtime.cli import options
 from runtime.models.pathloss.files import read_rays
 from runtime.models.pathloss.model import PathLoss
 

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from runtime.architecture import Architecture
+from runtime.bundle.config import Architecture
 from runtime.models.pathloss.features import BIN_FEATURES
 
 CLASS_DB = 10

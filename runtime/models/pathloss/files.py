@@ -4,12 +4,12 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
-from runtime.arrayfiles import ArrayFile
 from runtime.errors import InputError
-from runtime.lines import read_lines
+from runtime.io.arrayfiles import ArrayFile
 from runtime.models.pathloss.columns import WIRELESS_INSITE
 from runtime.models.pathloss.rays import FIELDS, Rays
 from runtime.models.pathloss.table import read_table
+from runtime.text.lines import read_lines
 
 
 def read_rays(path: str | PathLike[str] | None, targets: bool = True) -> Rays:

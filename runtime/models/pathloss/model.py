@@ -12,7 +12,7 @@ from runtime.arrays import to_numpy
 from runtime.bundle import WEIGHTS, Bundle
 from runtime.engines.base import Runner
 from runtime.errors import BundleError, InputError, whole_number
-from runtime.model import StageModel
+from runtime.models.base import StageModel
 from runtime.models.pathloss.config import BATCH_ROWS, CLASS_DB, LATENT, Config
 from runtime.models.pathloss.features import BIN_FEATURES, MOST_COSINES, mean_delays, nearest, ray_features
 from runtime.models.pathloss.rays import Rays

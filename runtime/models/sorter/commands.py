@@ -1,7 +1,8 @@
 """The sorter's command."""
 
-from runtime import console, options
+from runtime import console
 from runtime.bundle import default_path
+from runtime.cli import options
 from runtime.models.sorter.sorter import Sorter
 
 app = console.application()

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from runtime.architecture import END, SequenceConfig
+from runtime.bundle.config import END, SequenceConfig
 
 FIRST_DIGIT = END + 1  # the token of digit 0; the marks are never used
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from runtime.arrays import Array, namespace
+from runtime.decoding.search import Search
 from runtime.errors import InputError
 from runtime.frames import named_array
-from runtime.model import SequenceModel
+from runtime.models.base import SequenceModel
 from runtime.models.sorter.config import FIRST_DIGIT, Config
-from runtime.search import Search
-from runtime.texts import at_once, chunks
+from runtime.text.chunking import at_once, chunks
 
 
 class Sorter(SequenceModel[Config]):

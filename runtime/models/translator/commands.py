@@ -1,7 +1,8 @@
 """The translator's command."""
 
-from runtime import console, options
+from runtime import console
 from runtime.bundle import default_path
+from runtime.cli import options
 from runtime.models.translator.translator import DEFAULT_SEARCH, Translator
 
 app = console.application()

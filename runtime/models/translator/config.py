@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from runtime.architecture import EncoderDecoderConfig
+from runtime.bundle.config import EncoderDecoderConfig
 
 
 class Config(EncoderDecoderConfig):

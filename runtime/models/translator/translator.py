@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from runtime import framing
-from runtime.architecture import PAD
-from runtime.model import TextModel
+from runtime.bundle.config import PAD
+from runtime.decoding.search import Search
+from runtime.models.base import TextModel
 from runtime.models.translator.config import Config
-from runtime.search import Search
-from runtime.texts import at_once, chunks
+from runtime.text import framing
+from runtime.text.chunking import at_once, chunks
 
 DEFAULT_SEARCH = Search(beam=4, length_penalty=1.0)
 # White space behind a sentence's last mark, unless that follows a digit or a single letter, as in "3." or "z. B."

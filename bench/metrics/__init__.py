@@ -1,0 +1,1 @@
+"""Sums over a run's items, and the means and intervals that come of them."""

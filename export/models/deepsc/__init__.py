@@ -1,0 +1,1 @@
+"""DeepSC's export: the shipped model, the public code's checkpoints, and shortcuts to decoding."""

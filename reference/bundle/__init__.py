@@ -1,0 +1,1 @@
+"""Writing a model to a bundle, and reading it back into PyTorch."""

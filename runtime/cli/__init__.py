@@ -1,0 +1,1 @@
+"""What the four packages' commands share."""

@@ -1,0 +1,132 @@
+"""The decoder's stages behind the search, and the choice of a search for a model."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+
+from runtime.arrays import Array, namespace, resized
+from runtime.bundle.config import END, PAD, SequenceConfig
+from runtime.decoding import search as searches
+from runtime.decoding.search import Search
+from runtime.engines.base import StageEngine
+
+_FEW_ROWS = 8  # growing their cache would cost more than its empty slots
+
+
+def decode(
+    decoder: searches.Decoder,
+    config: SequenceConfig,
+    source: Array,
+    lengths: Array,
+    search: Search,
+    overhead: int,
+    guess: Callable[[], Array],
+) -> Array:
+    """The tokens that `search` finds. Where a pass has an `overhead`, greedy search starts from a guess.
+
+    A prompt's guess is its last token. That of symbols is what `guess` gives, with the end mark at the frame's length.
+    """
+    xp, length = namespace(source), config.max_tokens
+    columns = xp.arange(length, device=source.device)
+    if config.source == "prompt":
+        words = source[:, xp.where(columns < source.shape[1], columns, -1)]
+        return searches.greedy(decoder, words, overhead, source.shape[1])
+    if config.source == "symbols" and search.beam == 1 and overhead:
+        words = xp.where(columns >= lengths[:, None] - 1, END, resized(guess(), length))
+        return searches.greedy(decoder, words, overhead)
+    blank = xp.zeros((len(source), length), dtype=xp.int32, device=source.device)
+    if search.beam > 1:
+        return searches.beam(decoder, blank, search.beam, search.length_penalty)
+    return searches.stepping(decoder, blank)
+
+
+class CachedDecoder(searches.Decoder):
+    """The `decode` stage, or for a beam the `extend` stage, as the search needs it."""
+
+    _beam: int
+    _slots: int
+
+    @property
+    def stage(self) -> str:
+        return "decode" if self._beam == 1 else "extend"
+
+    def _reserve(self, window: int) -> None:
+        """Make room in the cache for a pass over so many positions."""
+
+    @abstractmethod
+    def _run(self, **inputs: Array) -> Sequence[Array]: ...
+
+    def _in_order(self, tokens: Array, positions: Array) -> Sequence[Array]:
+        xp = namespace(tokens)
+        self._reserve(tokens.shape[1])
+        positions = xp.astype(positions, xp.int32)
+        visible = xp.arange(self._slots, device=tokens.device) <= positions[:, :, None]
+        return self._run(tokens=tokens, positions=positions, slots=positions, visible=visible)
+
+    def best(self, tokens: Array, positions: Array) -> Array:
+        return self._in_order(tokens, positions)[0]
+
+    def top(self, tokens: Array, positions: Array, lineage: Array) -> tuple[Array, Array]:
+        xp = namespace(tokens)
+        self._reserve(1)
+        positions = xp.astype(positions, xp.int32)
+        slots = positions * self._beam + xp.arange(self._beam, dtype=xp.int32, device=tokens.device)
+        visible = resized(lineage, self._slots, axis=2)
+        scores, words, *_ = self._run(tokens=tokens, positions=positions, slots=slots, visible=visible)
+        return scores, words
+
+
+class GrowingDecoder(CachedDecoder):
+    """Attention may read the whole cache, so the cache starts short and loses its finished sequences.
+
+    It moves rows within the arrays in `fixed`.
+    """
+
+    shrinks = True
+
+    def __init__(
+        self, engine: StageEngine, config: SequenceConfig, fixed: dict[str, Array], lengths: Array, beam: int
+    ) -> None:
+        self._engine, self._config, self._fixed, self._beam = engine, config, fixed, beam
+        self._slots = self._reached = 0
+        self._growth = 8 if len(lengths) > _FEW_ROWS else 64  # positions
+        xp, layer = namespace(lengths), config.layer
+        shape = 2 * config.decoder_layers, len(lengths), layer.heads, 0, layer.head_width
+        dtype = xp.float16 if engine.precision == "fp16" else xp.float32
+        self._cache = xp.zeros(shape, dtype=dtype, device=lengths.device)
+
+    def _bind(self) -> None:
+        cache = {f"cache_{i}": part for i, part in enumerate(self._cache)}
+        self._bound = self._engine.bind(self.stage, **self._fixed, **cache)
+
+    def _run(self, **inputs: Array) -> Sequence[Array]:
+        return self._bound(**inputs)
+
+    def _reserve(self, window: int) -> None:
+        """No sequence is further than all windows so far, and a window may reach past the longest sequence."""
+        self._reached = min(self._reached, self._config.steps) + window
+        if self._reached * self._beam > self._slots:
+            most = self._config.max_tokens * (2 if self._beam == 1 else self._beam)
+            self._slots = min(-(-self._reached // self._growth) * self._growth * self._beam, most)
+            self._cache = resized(self._cache, self._slots, axis=3)
+            self._bind()
+
+    def keep(self, rows: Array) -> None:
+        count = len(rows)
+        if (moved := rows >= count).any():
+            self._cache[:, :count][:, moved] = self._cache[:, rows[moved]]
+            for x in self._fixed.values():
+                x[:count][moved] = x[rows[moved]]
+        self._cache, self._fixed = self._cache[:, :count], {name: x[:count] for name, x in self._fixed.items()}
+        self._bind()
+
+
+class Ranker(GrowingDecoder):
+    """The `extend` stage on whole sequences, in one pass."""
+
+    stage = "extend"
+
+    def ranked(self, sequences: Array) -> Sequence[Array]:
+        xp = namespace(sequences)
+        window = max(2, int(xp.count_nonzero(xp.any(sequences[:, 1:] != PAD, axis=0))))
+        tokens = sequences[:, :window]
+        return self._in_order(tokens, xp.arange(window, device=tokens.device) + 0 * tokens)

@@ -1,0 +1,58 @@
+"""The `onnx-cuda` back end. It is tested on ONNX Runtime's CPU provider, and has never run on a GPU."""
+
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import torch
+from torch import Tensor
+
+from runtime.bundle.config import Precision
+from runtime.engines.cuda.signature import Sizes
+from runtime.engines.ort import onnxruntime
+from runtime.errors import EngineUnavailableError
+
+
+class OnnxCudaBackend:
+    """ONNX Runtime replays CUDA graphs of its own, which need fixed shapes and belong to one thread."""
+
+    name = "onnx-cuda"
+    capturable = False
+
+    def __init__(self, graphs: Mapping[str, bytes], precision: Precision, device: torch.device) -> None:
+        self.precision, self._graphs, self._device = precision, graphs, device
+        cuda = "CUDAExecutionProvider", {"device_id": device.index, "use_tf32": 0, "enable_cuda_graph": 1}
+        self._provider = cuda if device.type == "cuda" else ("CPUExecutionProvider", {})
+        self._sessions: dict[Hashable, onnxruntime.InferenceSession] = {}
+        self._thread, self._graph_ids = ThreadPoolExecutor(1), count(1)
+
+    def _session(self, stage: str, sizes: Sizes) -> onnxruntime.InferenceSession:
+        options = onnxruntime.SessionOptions()
+        for axis, size in sizes.items():  # shape arithmetic folds away, and with it every node on the CPU
+            options.add_free_dimension_override_by_name(axis, size)
+        session = onnxruntime.InferenceSession(self._graphs[stage], options, [self._provider], enable_fallback=False)
+        if session.get_providers()[0] != self._provider[0]:
+            raise EngineUnavailableError(
+                "ONNX Runtime's CUDA provider did not load. Install an onnxruntime-gpu for PyTorch's CUDA version."
+            )
+        return session
+
+    def bind(self, stage: str, sizes: Sizes, tensors: Mapping[str, Tensor]) -> Callable[[], None]:
+        key, device = (stage, tuple(sizes.values())), self._device
+        if key not in self._sessions:
+            self._sessions[key] = self._session(stage, sizes)
+        session = self._sessions[key]
+        binding, inputs = session.io_binding(), {value.name for value in session.get_inputs()}
+        for name, tensor in tensors.items():
+            bind = binding.bind_input if name in inputs else binding.bind_output
+            dtype = torch.empty(0, dtype=tensor.dtype).numpy().dtype
+            bind(name, device.type, device.index or 0, dtype, tuple(tensor.shape), tensor.data_ptr())
+        options = onnxruntime.RunOptions()
+        options.add_run_config_entry("gpu_graph_id", str(next(self._graph_ids)))
+
+        def launch() -> None:
+            if device.type == "cuda":  # it runs on a stream of its own, and waits for that before it returns
+                torch.cuda.current_stream().synchronize()
+            self._thread.submit(session.run_with_iobinding, binding, options).result()
+
+        return launch

@@ -1,0 +1,1 @@
+"""The autoencoder's whole link as one Triton kernel."""

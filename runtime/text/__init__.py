@@ -1,0 +1,1 @@
+"""Text to frames of tokens and back: tokenizers, framing, and reading corpora."""
