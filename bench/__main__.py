@@ -119,7 +119,7 @@ def benchmark(
         raise InputError("The eager peer has no beam search. Add --beam 1, or choose another --peer.")
     cases = SUITE if suite else cases
     for case in cases:
-        case.medium(), Search(case.beam)
+        case.make_channel(), Search(case.beam)
     opened, tokens = _workload(bundle, data)
     asked = [kind for kind in PRECISIONS if kind in (precision or [])]
     specs: list[Spec] = []

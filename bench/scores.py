@@ -14,7 +14,7 @@ from runtime.errors import InputError
 ORDERS = (1, 2, 3, 4)
 
 
-class Words(NamedTuple):
+class Vocabulary(NamedTuple):
     """Sentences as numbered words: all `ids`, one sentence after another, and how many each has."""
 
     ids: np.ndarray
@@ -36,10 +36,10 @@ class Lexicon:
     def __init__(self, references: Sequence[str]) -> None:
         self._ids = {word: i for i, word in enumerate(dict.fromkeys(" ".join(references).split()))}
 
-    def words(self, texts: Sequence[str]) -> Words:
+    def words(self, texts: Sequence[str]) -> Vocabulary:
         split = list(map(str.split, texts))
         ids = np.fromiter(map(self._ids.get, chain.from_iterable(split), repeat(len(self._ids))), np.int64)
-        return Words(ids, np.fromiter(map(len, split), np.int64))
+        return Vocabulary(ids, np.fromiter(map(len, split), np.int64))
 
 
 class References:
@@ -49,7 +49,7 @@ class References:
     The place of no words at all is the sentence's number, so n-grams match within a sentence only.
     """
 
-    def __init__(self, words: Words) -> None:
+    def __init__(self, words: Vocabulary) -> None:
         self.counts, self._lists = words.counts, words.lists()
         self._index: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         owners, left = words.positions()
@@ -61,7 +61,7 @@ class References:
             # One key above all others gives every search a place to land.
             self._index.append((np.append(distinct, np.iinfo(np.int64).max), counts, owners[starts[first]]))
 
-    def _matches(self, words: Words) -> np.ndarray:
+    def _matches(self, words: Vocabulary) -> np.ndarray:
         """`[orders, sentences]`: each hypothesis's n-grams, counted at most as often as its reference has them."""
         places, left = words.positions()
         starts, matches = np.arange(len(places)), []
@@ -75,7 +75,7 @@ class References:
             matches.append(np.bincount(owners, clipped, len(self.counts)))
         return np.array(matches, np.float64)
 
-    def score(self, hypotheses: Words, swapped: bool = False) -> dict[str, np.ndarray]:
+    def score(self, hypotheses: Vocabulary, swapped: bool = False) -> dict[str, np.ndarray]:
         """Each sentence's scores and counts. `swapped` exchanges the two sides in sentence BLEU.
 
         Returns:

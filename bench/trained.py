@@ -20,12 +20,12 @@ def trained_bundle(model: str, out: Path, precisions: Sequence[Precision] = ("fp
     """`out/bundle`. A run that was cut short goes on, and one that has finished is not repeated."""
     from export.build import export_bundle
     from reference import train
-    from reference.bundle.checkpoint import bundle_source
+    from reference.bundle.checkpoint import read_checkpoint
 
     bundle = out / "bundle"
     train(model, bundle, resume=True, **{name: value for name, value in settings.items() if value is not None})
     if set(precisions) - set(read_manifest(bundle).graphs):
-        export_bundle(bundle_source(bundle), bundle, precisions, report=console.note)
+        export_bundle(read_checkpoint(bundle), bundle, precisions, report=console.note)
     return bundle
 
 

@@ -14,7 +14,7 @@ def default_bundle(given: Path | None) -> Path:
     path = given or default_path("deepsc")
     if given is None and not exists(path):
         from export.build import export_bundle
-        from export.models.deepsc.sources import shipped_source
+        from export.models.deepsc.sources import shipped_checkpoint
 
-        export_bundle(shipped_source(), path, report=console.note)
+        export_bundle(shipped_checkpoint(), path, report=console.note)
     return path

@@ -46,7 +46,7 @@ def export(
     ] = None,
     max_tokens: Annotated[
         int | None,
-        typer.Option(min=3, max=1024, help="The most tokens in the checkpoint's frames, with both marks; else 31."),
+        typer.Option(min=3, max=1024, help="The most tokens in the checkpoint's frames, with BOS and EOS; else 31."),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="Where to write; by default --bundle, or else bundles/MODEL.")
@@ -55,10 +55,10 @@ def export(
         list[PrecisionName] | None,
         typer.Option(help="By default fp32. May be repeated. int8 is for deepsc and translator on a CPU."),
     ] = None,
-    data: Annotated[Path | None, typer.Option(help="Typical text, or a .pkl, to fit deepsc's guess head to.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Typical text, or a .pkl, to fit deepsc's draft head to.")] = None,
     guess: Annotated[
         bool | None,
-        typer.Option(help="Try a guess head, which speeds up small batches. By default a first export does."),
+        typer.Option(help="Try a draft head, which speeds up small batches. By default a first export does."),
     ] = None,
     trt: Annotated[bool, typer.Option("--trt", help="Also build TensorRT plans (the trt or trt-rtx extra).")] = False,
     describe: Annotated[
@@ -99,16 +99,16 @@ def export(
     from export.models.deepsc import sources
     from export.models.deepsc.statedict import find_checkpoint
     from export.plans import build_plans, require_builder
-    from reference.bundle.checkpoint import bundle_source
+    from reference.bundle.checkpoint import read_checkpoint
 
     if trt:
         require_builder()
     if checkpoint and vocab:
         file = find_checkpoint(checkpoint)
         console.note(f"Reading {file}.")
-        source = sources.checkpoint_source(file, vocab, heads, max_tokens, console.note)
+        source = sources.imported_checkpoint(file, vocab, heads, max_tokens, console.note)
     else:
-        source = bundle_source(bundle, model.value) if bundle else sources.shipped_source()
+        source = read_checkpoint(bundle, model.value) if bundle else sources.shipped_checkpoint()
     if source.shortcuts and guess not in (None, bool(source.shortcuts.guess_width)):
         source = source._replace(shortcuts=None)  # so that they are looked for again
     frames = (

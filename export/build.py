@@ -13,7 +13,7 @@ from export.graphs import to_onnx
 from export.models.deepsc.shortcuts import add_shortcuts
 from export.quantize import to_int8
 from reference import DeepSC
-from reference.bundle.checkpoint import Source, save_bundle
+from reference.bundle.checkpoint import Checkpoint, save_bundle
 from reference.bundle.writer import require_destination
 from reference.engine import DTYPES
 from reference.nn.network import Network
@@ -54,18 +54,18 @@ def checked_graphs(model: Network, precision: Precision, traces: Traces) -> tupl
 
 
 def export_bundle(
-    source: Source,
+    source: Checkpoint,
     out: Path,
     precisions: Sequence[Precision] = (),
     frames: np.ndarray | None = None,
-    fit_guess: bool = True,
+    fit_draft: bool = True,
     report: Callable[[str], None] = lambda message: None,
 ) -> None:
     """Write the bundle of `source` to `out`, with graphs in each precision.
 
     Args:
         frames: Tokens of typical text to fit the shortcuts to.
-        fit_guess: Whether to try a guess head.
+        fit_draft: Whether to try a draft head.
         report: Gets a line for each step.
     """
     source.model.require_size()
@@ -77,7 +77,7 @@ def export_bundle(
     if isinstance(source.model, DeepSC):
         if shortcuts is None or frames is not None:
             report("Looking for shortcuts to decoding. They change no weight and no result.")
-            shortcuts = add_shortcuts(source.model, frames, effort=float(fit_guess))
+            shortcuts = add_shortcuts(source.model, frames, effort=float(fit_draft))
         source.model.shortlist = shortcuts.shortlist
     graphs: dict[Precision, dict[str, bytes]] = {}
     traces: Traces = {}

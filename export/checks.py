@@ -47,7 +47,7 @@ def record_calls(model: Network, golden: Mapping[str, np.ndarray]) -> list[Call]
     """A few real calls of each stage, from each kind of use."""
     recorder = _Recorder(model.stages(), 3)
     kept: list[Call] = []
-    for _ in model.rehearsals(recorder, golden):
+    for _ in model.sample_runs(recorder, golden):
         kept += recorder.calls
         recorder.calls.clear()
     return kept
@@ -78,7 +78,7 @@ def example_inputs(
 def check_graphs(engine: StageEngine, calls: Sequence[Call], cast: Mapping[str, torch.dtype]) -> list[float]:
     """Replay `calls` on `engine`. Returns the error of each real tensor that it gave or updated, or raises.
 
-    Choices of words are not compared here, since near-ties may go either way: the golden check has them.
+    Choices of tokens are not compared here, since near-ties may go either way: the golden check has them.
     """
     errors = []
     for stage, inputs, outputs, updated in calls:

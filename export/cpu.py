@@ -14,13 +14,13 @@ from onnx.external_data_helper import set_external_data
 from onnxscript import ir, optimizer
 from onnxscript.rewriter.pattern import ANY_VALUE, RewriteRule, RewriteRuleSet
 
-from export.quantize import in_steps
+from export.quantize import quantized_weights
 from reference.nn.output import BLOCK
-from reference.nn.transformer import HIDDEN
+from reference.nn.transformer import MASK_VALUE
 from runtime.engines.base import CPU, PRUNED, WEIGHTS_FILE
 
 _OWN = {"_domain": "com.microsoft"}
-_MANY_WORDS = 4096  # with fewer, the extra operators cost what they save
+_LARGE_VOCABULARY = 4096  # with fewer, the extra operators cost what they save
 _SHARED_BYTES = 1024  # a smaller constant may be a shape, which must lie in the graph itself
 
 Inputs = Mapping[str, ir.Value]
@@ -88,7 +88,10 @@ def _attention_to_memory(inputs: Inputs, stepped: bool) -> RewriteRule:
 
     def replacement(op: Any, rows: Any, keys: Any, values: Any) -> Any:
         queries, lengths, heads = _by_sequence(op, inputs, rows), inputs["lengths"], keys.shape[1]
-        operands, settings = (queries, keys, values, None, lengths), {"num_heads": heads, "mask_filter_value": HIDDEN}
+        operands, settings = (
+            (queries, keys, values, None, lengths),
+            {"num_heads": heads, "mask_filter_value": MASK_VALUE},
+        )
         if not (stepped and _can_group(keys)):
             return op.MultiHeadAttention(*operands, **settings, **_OWN)
         batch, window = (op.Shape(inputs["tokens"], start=axis, end=axis + 1) for axis in (0, 1))
@@ -104,11 +107,11 @@ def _attention_to_memory(inputs: Inputs, stepped: bool) -> RewriteRule:
     return RewriteRule(pattern, replacement, lambda _, keys, **others: keys.is_graph_input(), remove_nodes=False)
 
 
-def _words(logits: Any) -> int:
-    """How many words `logits` scores, or 0 where it comes from no linear layer."""
+def _vocabulary_size(logits: Any) -> int:
+    """How many tokens `logits` scores, or 0 where it comes from no linear layer."""
     node = logits.producer()
     if node.op_type == "LogSoftmax":
-        return _words(node.inputs[0])
+        return _vocabulary_size(node.inputs[0])
     axis = {"Gemm": 0, "MatMulIntegerToFloat": 1}.get(node.op_type)
     return 0 if axis is None else node.inputs[1].shape[axis]
 
@@ -117,7 +120,7 @@ def _choices() -> list[RewriteRule]:
     """A maximum is found many times faster than its place, so only the blocks with the largest are searched."""
 
     def in_blocks(op: Any, logits: Any) -> tuple[Any, Any]:
-        blocks = op.Reshape(logits, _ints(op, -1, _words(logits) // BLOCK, BLOCK))
+        blocks = op.Reshape(logits, _ints(op, -1, _vocabulary_size(logits) // BLOCK, BLOCK))
         return blocks, op.ReduceMax(blocks, _ints(op, 2), keepdims=0)
 
     def best(op: Any, logits: Any) -> Any:
@@ -130,10 +133,12 @@ def _choices() -> list[RewriteRule]:
         blocks, peaks = in_blocks(op, logits)
         chosen = op.Unsqueeze(op.TopK(peaks, count, _outputs=2)[1], _ints(op, 2))
         scores, places = op.TopK(op.Flatten(op.GatherND(blocks, chosen, batch_dims=1)), count, _outputs=2)
-        words = op.Flatten(op.Add(op.Mul(chosen, _ints(op, BLOCK)), _ints(op, *range(BLOCK))))
-        return scores, op.GatherElements(words, places, axis=1)
+        tokens = op.Flatten(op.Add(op.Mul(chosen, _ints(op, BLOCK)), _ints(op, *range(BLOCK))))
+        return scores, op.GatherElements(tokens, places, axis=1)
 
-    rule = partial(RewriteRule, condition_function=lambda _, logits, **others: _words(logits) >= _MANY_WORDS)
+    rule = partial(
+        RewriteRule, condition_function=lambda _, logits, **others: _vocabulary_size(logits) >= _LARGE_VOCABULARY
+    )
     return [
         rule(lambda op, logits: op.ArgMax(logits, axis=1, keepdims=0), best),
         rule(lambda op, logits, count: op.TopK(logits, count, _outputs=2), top),
@@ -143,18 +148,18 @@ def _choices() -> list[RewriteRule]:
 def _wide_products(exact: bool) -> RewriteRule:
     """Gemm first copies its bias to every row of the result, where a row of weights costs nothing.
 
-    A guess need not be `exact`, so it is made in int8.
+    A draft need not be `exact`, so it is made in int8.
     """
 
     def replacement(op: Any, rows: Any, weight: Any, bias: Any) -> Any:
         if not exact:
-            matrix, steps = (op.Constant(value=ir.tensor(x)) for x in in_steps(weight.const_value.numpy()))
-            return op.DynamicQuantizeMatMul(rows, matrix, steps, None, bias, **_OWN)
+            matrix, scales = (op.Constant(value=ir.tensor(x)) for x in quantized_weights(weight.const_value.numpy()))
+            return op.DynamicQuantizeMatMul(rows, matrix, scales, None, bias, **_OWN)
         matrix = op.Concat(op.Transpose(weight), op.Unsqueeze(bias, _ints(op, 0)), axis=0)
         return op.MatMul(op.Pad(rows, _ints(op, 0, 0, 0, 1), op.Constant(value_float=1.0)), matrix)
 
     def is_wide(context: object, bias: Any, **others: object) -> bool:
-        return bias.shape[0] >= (_MANY_WORDS if exact else _MANY_WORDS // 4)
+        return bias.shape[0] >= (_LARGE_VOCABULARY if exact else _LARGE_VOCABULARY // 4)
 
     return RewriteRule(lambda op, rows, weight, bias: op.Gemm(rows, weight, bias, transB=1), replacement, is_wide)
 

@@ -7,17 +7,17 @@ from itertools import groupby
 from runtime.bundle import Bundle, graph_file
 from runtime.bundle.config import PRECISIONS, Precision
 from runtime.engines.base import CPU
-from runtime.engines.cuda.signature import Port, least_sizes, read_signature
+from runtime.engines.cuda.signature import TensorSpec, least_sizes, read_signature
 from runtime.errors import InputError
 
 
-def _rows(side: str, ports: dict[str, Port]) -> list[str]:
+def _rows(side: str, ports: dict[str, TensorSpec]) -> list[str]:
     """Numbered tensors of one shape share a row."""
     rows = []
-    for (_, port), group in groupby(ports, lambda name: (re.sub(r"_\d+$", "", name), ports[name])):
+    for (_, spec), group in groupby(ports, lambda name: (re.sub(r"_\d+$", "", name), ports[name])):
         first, *rest = group
         names = f"`{first}`" + (f" to `{rest[-1]}`" if rest else "")
-        rows.append(f"| {side} | {names} | {port.dtype} | {', '.join(map(str, port.axes))} |")
+        rows.append(f"| {side} | {names} | {spec.dtype} | {', '.join(map(str, spec.axes))} |")
     return rows
 
 
@@ -41,7 +41,7 @@ def _page(bundle: Bundle, precision: Precision) -> str:
     most = bundle.manifest.architecture.largest_sizes()[-1]
     least, largest = (
         ",".join(
-            f"{name}:{'x'.join(map(str, port.shape(sizes)))}" for name, port in read_signature(graph).inputs.items()
+            f"{name}:{'x'.join(map(str, spec.shape(sizes)))}" for name, spec in read_signature(graph).inputs.items()
         )
         for sizes in (least_sizes(most), most)
     )

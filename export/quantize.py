@@ -18,10 +18,10 @@ _WEIGHT_LIMIT = 63
 _SMALLEST_SIDE = 32  # the products next to the channel cost little, and carry the signal itself
 
 
-def in_steps(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A linear layer's `weight[outputs, inputs]` as int8 `[inputs, outputs]`, and each output's step."""
-    steps = np.maximum(np.abs(weight).max(1), 1e-12) / _WEIGHT_LIMIT
-    return np.rint(weight.T / steps).astype(np.int8), steps.astype(np.float32)
+def quantized_weights(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A linear layer's `weight[outputs, inputs]` as int8 `[inputs, outputs]`, and each output's scale."""
+    scales = np.maximum(np.abs(weight).max(1), 1e-12) / _WEIGHT_LIMIT
+    return np.rint(weight.T / scales).astype(np.int8), scales.astype(np.float32)
 
 
 def _ranges(model: onnx.ModelProto, names: list[str], feeds: Iterable[Mapping[str, np.ndarray]]) -> np.ndarray:
@@ -67,13 +67,13 @@ def to_int8(model: onnx.ModelProto, feeds: Iterable[Mapping[str, np.ndarray]]) -
             continue
         x, weight, *bias = node.input
         low, high = ranges[picked[x] if picked.get(x) in ranges else x]
-        step = max(high - low, 1e-12) / 255
-        step_name = constant(f"{result}.input_step", np.array(step, np.float32))
-        zero_name = constant(f"{result}.input_zero", np.array(round(-low / step), np.uint8))
-        matrix, steps = in_steps(numpy_helper.to_array(constants[weight]))
-        matrix_name, steps_name = constant(f"{result}.weight", matrix), constant(f"{result}.weight_steps", steps)
-        inputs = [f"{result}.input", matrix_name, step_name, steps_name, zero_name, "", *bias]
-        nodes.append(helper.make_node("QuantizeLinear", [x, step_name, zero_name], [inputs[0]]))
+        scale = max(high - low, 1e-12) / 255
+        scale_name = constant(f"{result}.input_step", np.array(scale, np.float32))
+        zero_name = constant(f"{result}.input_zero", np.array(round(-low / scale), np.uint8))
+        matrix, scales = quantized_weights(numpy_helper.to_array(constants[weight]))
+        matrix_name, scales_name = constant(f"{result}.weight", matrix), constant(f"{result}.weight_steps", scales)
+        inputs = [f"{result}.input", matrix_name, scale_name, scales_name, zero_name, "", *bias]
+        nodes.append(helper.make_node("QuantizeLinear", [x, scale_name, zero_name], [inputs[0]]))
         nodes.append(helper.make_node("MatMulIntegerToFloat", inputs, [result], domain="com.microsoft"))
 
     used = {name for node in nodes for name in node.input}

@@ -21,7 +21,7 @@ DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "fp16": torch.flo
 
 
 class TorchEngine:
-    """Eager PyTorch, stepping with a cache and scoring every word: `Link.load(path, TorchEngine.load(path))`."""
+    """Eager PyTorch, decoding incrementally and scoring every token: `Link.load(path, TorchEngine.load(path))`."""
 
     name = "torch"
     workers = 1

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from reference.bundle.checkpoint import bundle_source, new_source, save_bundle
+from reference.bundle.checkpoint import new_checkpoint, read_checkpoint, save_bundle
 from reference.models.deepsc.network import DeepSC
 from reference.nn.losses import token_loss
 from runtime.adapters.sionna import FramesBlock
@@ -39,12 +39,12 @@ class _Half(FramesBlock):
     def _tokens(self, ids: Array) -> Tensor:
         tokens = torch.as_tensor(sendable(ids, self.model.config), device=self.model.output.weight.device)
         if not tokens[:, 1:].any():
-            raise InputError("ids must hold at least one frame with both marks.")
+            raise InputError("ids must hold at least one frame with BOS and EOS.")
         return tokens
 
 
 class TrainableTransmitter(_Half):
-    """Input: integer `[frames, positions]` with both marks and 0 as padding. Output: `Frames` on the model's device."""
+    """Input: integer `[frames, positions]` with BOS and EOS and 0 as padding. Output: `Frames` on the model's device."""
 
     def __init__(self, model: DeepSC) -> None:
         super().__init__(model, "encoder", "channel_encoder")
@@ -83,7 +83,7 @@ class TrainableReceiver(_Half):
             raise InputError("ids must be the tokens that frames were made from, but their lengths differ.")
         symbols = torch.as_tensor(frames.finite_symbols(), device=tokens.device)
         values = to_pairs(resized(symbols, tokens.shape[1] * config.symbols_per_token))
-        memory = self.model.entries(values.unflatten(1, (tokens.shape[1], -1)))
+        memory = self.model.cross_attention(values.unflatten(1, (tokens.shape[1], -1)))
         return self.model.hidden(tokens[:, :-1], memory, lengths), tokens[:, 1:]
 
 
@@ -92,7 +92,7 @@ class TrainableLink(nn.Module):
 
     def __init__(self, bundle: str | PathLike[str], device: str = "cpu") -> None:
         super().__init__()
-        self._source = bundle_source(Path(bundle), "deepsc")
+        self._source = read_checkpoint(Path(bundle), "deepsc")
         self._tokenizer = load_tokenizer(self._source.tokenizer, self._source.definition)
         model = self._source.model.to(device)
         self.transmitter, self.receiver = TrainableTransmitter(model), TrainableReceiver(model)
@@ -111,5 +111,5 @@ class TrainableLink(nn.Module):
         if not all(parameter.isfinite().all() for parameter in model.parameters()):
             raise InputError("The weights hold NaN or infinity, so nothing was saved. Lower the learning rate.")
         origin = f"{source.provenance.get('source', 'a bundle')}, fine-tuned"
-        tuned = new_source(model, source.tokenizer, source.definition, origin)
+        tuned = new_checkpoint(model, source.tokenizer, source.definition, origin)
         return save_bundle(tuned._replace(shortcuts=source.shortcuts), Path(out))

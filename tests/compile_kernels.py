@@ -15,7 +15,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.errors import OutOfResources
 
 from reference import DeepSC
-from reference.models.deepsc.network import GuessHead
+from reference.models.deepsc.network import DraftHead
 from runtime.bundle.config import DeepSCConfig, LayerConfig, Shortcuts
 from runtime.engines.fused.passes import LinkPasses, Passes
 from runtime.engines.fused.settings import Settings
@@ -61,7 +61,7 @@ def compile_all(capability, width):
     report = compile_only(capability)
     config = DeepSCConfig(vocabulary=4000, layer=LayerConfig(width=width), encoder_layers=2, decoder_layers=2)
     model, shortcuts = DeepSC(config), Shortcuts(shortlist=1024, guess_width=512)
-    model.guess = GuessHead(config, 512)
+    model.guess = DraftHead(config, 512)
     shape, cpu = Shape.of(config, capability >= 90), torch.device("cpu")
     weights = PackedWeights({k: v.numpy() for k, v in model.state_dict().items()}, config, shortcuts, shape, cpu)
     passes = LinkPasses(config, shortcuts, shape, weights, Workspace(shape, 2, shape.span, cpu), Settings())

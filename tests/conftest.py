@@ -88,10 +88,10 @@ def odd(odd_files, tmp_path_factory):
     """That checkpoint's bundle in every precision, with a shortlist and a guess head."""
     from export.build import export_bundle
     from export.models.deepsc.shortcuts import add_shortcuts
-    from export.models.deepsc.sources import checkpoint_source
+    from export.models.deepsc.sources import imported_checkpoint
 
     def export(path):
-        source = checkpoint_source(*odd_files, heads=4, max_tokens=12)  # short frames spare the interpreter
+        source = imported_checkpoint(*odd_files, heads=4, max_tokens=12)  # short frames spare the interpreter
         shortcuts = add_shortcuts(source.model, None, effort=0.02)
         assert shortcuts.shortlist
         assert shortcuts.guess_width
@@ -136,15 +136,15 @@ def open_model(kind, bundle, engine):
     if name == "onnx":
         return kind.load(bundle, name, precision=variant, threads=2)
     if name == "driver":
-        from tests.torch_backend import driver_chain
+        from tests.torch_backend import driver_engine
 
-        return kind(Bundle(bundle), driver_chain(bundle, variant))
+        return kind(Bundle(bundle), driver_engine(bundle, variant))
     pytest.importorskip("triton")
-    from runtime.engines.fused.pipeline import FusedChain
+    from runtime.engines.fused.pipeline import FusedPipeline
     from runtime.engines.fused.settings import Launch, Settings
 
     chosen = Settings(frame_jobs=0, busy_rows=64, few_rows=Launch(64, 4, 3)) if variant == "tiled" else Settings()
-    return kind(Bundle(bundle), FusedChain(Bundle(bundle), settings=chosen))
+    return kind(Bundle(bundle), FusedPipeline(Bundle(bundle), settings=chosen))
 
 
 @cache

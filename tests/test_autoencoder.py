@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from bench.sweep import Settings, run_sweep
 from export.build import export_bundle
 from reference import TorchEngine, load_model
-from reference.bundle.checkpoint import new_source, save_bundle
+from reference.bundle.checkpoint import new_checkpoint, save_bundle
 from reference.models.autoencoder.adapting import Adapter
 from reference.models.autoencoder.tasks import collect
 from runtime import AWGN, Adaptation, Autoencoder, InputError, ParityError, ScaledAWGN
@@ -85,7 +85,7 @@ def test_a_running_model_takes_new_adaptations_on_every_engine(bundle, adaptatio
 @pytest.mark.parametrize(("kind", "name"), list(zip(TYPES[1:], ["ricean", "mixture", "rayleigh"], strict=True)))
 def test_the_kernel_runs_every_type_and_channel(tmp_path, kind, name):
     pytest.importorskip("triton")
-    save_bundle(new_source(typed(kind), None, "", "test"), tmp_path / "bundle")
+    save_bundle(new_checkpoint(typed(kind), None, "", "test"), tmp_path / "bundle")
     model = Autoencoder.load(tmp_path / "bundle", "fused")
     parameters = model.adaptation.parameters * 1.05
     model.set_adaptation(parameters)
@@ -96,7 +96,7 @@ def test_the_kernel_runs_every_type_and_channel(tmp_path, kind, name):
 
 def test_a_kernel_with_a_wrong_channel_is_refused(tmp_path, monkeypatch):
     pytest.importorskip("triton")
-    save_bundle(new_source(typed("standard"), None, "", "test"), tmp_path / "bundle")
+    save_bundle(new_checkpoint(typed("standard"), None, "", "test"), tmp_path / "bundle")
     monkeypatch.setattr("runtime.models.autoencoder.triton.launcher.signed", lambda seed: 0)
     with pytest.raises(ParityError, match="uniform-gain channel"):
         Autoencoder.load(tmp_path / "bundle", "fused")
@@ -110,7 +110,7 @@ def test_each_form_of_the_kernel_compiles_once_for_sm_90():
 
 
 def test_an_estimation_type_exports_and_draws_its_regions(tmp_path):
-    export_bundle(new_source(typed("symbol_estimation_map"), None, "", "test"), tmp_path / "bundle", ["fp32"])
+    export_bundle(new_checkpoint(typed("symbol_estimation_map"), None, "", "test"), tmp_path / "bundle", ["fp32"])
     model = Autoencoder.load(tmp_path / "bundle", "onnx")
     assert_follows(model, on_torch(tmp_path / "bundle"), model.channel("awgn", 3, 0), 1e-3)
     counts = [model.count_errors(model.channel("awgn", 3, 0), regions.DRAW_AFTER) for _ in range(2)]

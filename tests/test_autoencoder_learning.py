@@ -16,7 +16,7 @@ from reference.models.autoencoder.settings import Settings
 from reference.models.autoencoder.tasks import collect
 from reference.models.autoencoder.training import annealing
 from reference.training import Run
-from reference.training.job import train_source
+from reference.training.job import train_checkpoint
 from runtime import Adaptation, InputError, RandomMixture, ScaledAWGN, UniformGain
 from runtime.arrays import from_pairs
 from runtime.bundle import Bundle
@@ -31,7 +31,7 @@ TYPES = ["standard", "adapt_generative", "symbol_estimation_mmse", "symbol_estim
 
 @cache
 def small(**settings):
-    return train_source("autoencoder", Settings(**SMALL | settings), Run(1)).model
+    return train_checkpoint("autoencoder", Settings(**SMALL | settings), Run(1)).model
 
 
 def typed(kind):
@@ -216,11 +216,11 @@ def test_frozen_parts_stay_as_they_are(bundle):
     start = load_model(Bundle(bundle))
     for frozen in ("encoder", "decoder"):
         settings = Settings(start=bundle, freeze=frozen, steps=4, rounds=2, channel="rayleigh")
-        network = train_source("autoencoder", settings, Run(0)).model
+        network = train_checkpoint("autoencoder", settings, Run(0)).model
         assert torch.equal(network.points, start.points) == (frozen == "encoder")
         assert torch.equal(network.decoder.output.weight, start.decoder.output.weight) == (frozen == "decoder")
     with pytest.raises(InputError, match="has bits 4, not 3"):
-        train_source("autoencoder", Settings(start=bundle, bits=3), Run(0))
+        train_checkpoint("autoencoder", Settings(start=bundle, bits=3), Run(0))
 
 
 def test_measured_data_of_any_gain_trains_a_decoder(tmp_path):
@@ -237,7 +237,7 @@ def test_pairs_limits_the_measured_samples(tmp_path, capsys, options, used):
     samples = collect(ScaledAWGN(qam(2), 15, 0), 150)
     np.savez(tmp_path / "data.npz", tx=qam(2)[samples.messages], rx=samples.values)
     settings = Settings(data=tmp_path / "data.npz", bits=2, hidden=4, steps=1, **options)
-    train_source("autoencoder", settings, Run(quiet=False))
+    train_checkpoint("autoencoder", settings, Run(quiet=False))
     assert f"{used} measured samples" in capsys.readouterr().err
 
 

@@ -14,15 +14,15 @@ from torch.nn.utils import prune
 
 from export.__main__ import app
 from export.models.deepsc.importer import import_deepsc, public_names
-from export.models.deepsc.sources import checkpoint_source
+from export.models.deepsc.sources import imported_checkpoint
 from export.models.deepsc.statedict import find_checkpoint
 from reference import DeepSC
-from reference.bundle.checkpoint import bundle_source, save_bundle
+from reference.bundle.checkpoint import read_checkpoint, save_bundle
 from reference.nn.network import seeded
 from reference.nn.synthetic import through_noise
 from runtime import InputError
 from runtime.bundle import IDENTITY, Bundle
-from runtime.bundle.config import END, START, DeepSCConfig, LayerConfig
+from runtime.bundle.config import BOS, EOS, DeepSCConfig, LayerConfig
 from tests.conftest import ROOT
 from tests.public_format import plain_link, position_table, random_checkpoint, write_vocabulary
 from tests.test_text import MakesFolder
@@ -35,7 +35,7 @@ ENCODER_TABLE, DECODER_TABLE = "encoder.pos_encoding.pe", "decoder.pos_encoding.
 def source(tmp_path):
     def read(content, heads=2, **options):
         torch.save(content, tmp_path / "a.pth")
-        return checkpoint_source(tmp_path / "a.pth", write_vocabulary(tmp_path / "vocab.json", 20), heads, **options)
+        return imported_checkpoint(tmp_path / "a.pth", write_vocabulary(tmp_path / "vocab.json", 20), heads, **options)
 
     return read
 
@@ -53,8 +53,8 @@ def trained():
         model = DeepSC(DeepSCConfig(vocabulary=20, layer=layer, max_tokens=8, **sizes))
         optimizer = torch.optim.Adam(model.parameters(), 1e-2, fused=True)
         for step in range(300):
-            tokens = torch.randint(END + 1, 20, (32, 3 + step % 6))
-            tokens[:, 0], tokens[:, -1] = START, END
+            tokens = torch.randint(EOS + 1, 20, (32, 3 + step % 6))
+            tokens[:, 0], tokens[:, -1] = BOS, EOS
             logits = model(through_noise(model, tokens, (3, 9)), torch.full((32,), tokens.shape[1]), tokens[:, :-1])
             optimizer.zero_grad()
             functional.cross_entropy(logits.transpose(1, 2), tokens[:, 1:]).backward()
@@ -109,7 +109,7 @@ def test_the_sinusoid_is_known_however_it_was_saved(source, table):
 def test_another_position_table_is_used(source, tmp_path, name, table):
     tensors, tokens = TENSORS | {name: table}, [1, 7, 4, 9, 2]
     save_bundle(source(tensors), tmp_path / "bundle")
-    model = bundle_source(tmp_path / "bundle").model
+    model = read_checkpoint(tmp_path / "bundle").model
     logits = model(model.transmit(torch.tensor([tokens])), torch.tensor([5]), torch.tensor([tokens]))[0]
     torch.testing.assert_close(logits, plain_link(tensors, 2, tokens, tokens)[1], atol=1e-4, rtol=0)
     assert model.config.max_tokens == 12
@@ -225,6 +225,6 @@ def test_an_option_with_no_effect_is_refused(line):
 
 def test_plans_for_a_bundle_with_only_int8_graphs_are_refused(tmp_path):
     out = shutil.copytree(ROOT / "tests/released/deepsc", tmp_path / "bundle")
-    save_bundle(bundle_source(out), out, {"int8": {"transmit": b""}})
+    save_bundle(read_checkpoint(out), out, {"int8": {"transmit": b""}})
     with pytest.raises(InputError, match="int8 is for the CPU"):
         export("deepsc", "--bundle", out, "--trt")

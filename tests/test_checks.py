@@ -11,9 +11,9 @@ from reference import TorchEngine, load_model
 from runtime import Link, ParityError
 from runtime.bundle import GOLDEN, Bundle
 from runtime.engines import golden, registry
-from runtime.engines.staged import StagedChain
+from runtime.engines.staged import StagedPipeline
 from tests.conftest import ROOT
-from tests.torch_backend import driver_chain
+from tests.torch_backend import driver_engine
 
 RELEASED = ROOT / "tests" / "released"
 
@@ -39,15 +39,15 @@ def test_a_damaged_beam_is_refused_with_or_without_a_certain_frame(shipped, cert
     assert expected.certain.any()
     expected = expected._replace(certain=expected.certain & certain)
     stages, config = load_model(bundle).stages(), bundle.manifest.architecture
-    golden.check(StagedChain(TorchEngine(stages), config), expected, beam=2)
+    golden.check(StagedPipeline(TorchEngine(stages), config), expected, beam=2)
     with pytest.raises(ParityError, match="golden outputs"):
-        golden.check(StagedChain(TorchEngine(damaged(stages, "extend", change)), config), expected, beam=2)
+        golden.check(StagedPipeline(TorchEngine(damaged(stages, "extend", change)), config), expected, beam=2)
 
 
 def test_an_engine_whose_beam_cannot_be_checked_says_so():
     expected = golden.Golden(**Bundle(RELEASED / "deepsc").tensors(GOLDEN))
     with pytest.warns(UserWarning, match="beam search cannot be checked"):
-        golden.check(driver_chain(RELEASED / "deepsc", "torch"), expected._replace(certain=np.zeros(3, bool)), beam=2)
+        golden.check(driver_engine(RELEASED / "deepsc", "torch"), expected._replace(certain=np.zeros(3, bool)), beam=2)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_auto_passes_over_an_engine_that_fails_at_its_first_launch(monkeypatch, 
 
     def open_broken(bundle, options):
         stages = damaged(load_model(bundle).stages(), "transmit", launch)
-        return StagedChain(TorchEngine(stages), bundle.manifest.architecture)
+        return StagedPipeline(TorchEngine(stages), bundle.manifest.architecture)
 
     monkeypatch.setitem(registry.ENGINES, "fused", open_broken)
     link = Link.load(RELEASED / "deepsc", device="cpu")

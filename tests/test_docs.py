@@ -12,7 +12,7 @@ import torch
 import typer
 
 from bench.workload import SAMPLES
-from reference.bundle.checkpoint import bundle_source, save_bundle
+from reference.bundle.checkpoint import read_checkpoint, save_bundle
 from runtime.bundle import Bundle
 from tests.conftest import ROOT
 from tests.models import sorter, translator
@@ -163,7 +163,7 @@ def named_files(workplace, odd, tmp_path, tmp_path_factory, monkeypatch):
     shutil.rmtree("bundles")
     shutil.copytree(odd, "bundles/deepsc")
     for name, model in {"tiny": "deepsc", "sorter": "sorter"}.items():
-        save_bundle(bundle_source(ROOT / "tests/released" / model), Path("bundles", name))
+        save_bundle(read_checkpoint(ROOT / "tests/released" / model), Path("bundles", name))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     torch.save(random_checkpoint(words=300, layers=(1, 1)), "checkpoint_80.pth")
     write_vocabulary(tmp_path / "vocab.json", 300)

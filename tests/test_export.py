@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import export.build
 from export.models.deepsc.importer import import_deepsc
-from export.models.deepsc.sources import checkpoint_source, read_vocabulary
-from reference.bundle.checkpoint import bundle_source, save_bundle
+from export.models.deepsc.sources import imported_checkpoint, read_vocabulary
+from reference.bundle.checkpoint import read_checkpoint, save_bundle
 from runtime import BundleError, InputError, ParityError
 from runtime.bundle import Bundle
 from tests.conftest import ROOT
@@ -99,9 +99,9 @@ def test_a_checkpoint_runs_no_code(tmp_path):
 
 def test_wrong_heads_and_a_wrong_vocabulary_are_named(odd_files, tmp_path):
     with pytest.raises(InputError, match="5 heads do not divide the width of 48"):
-        checkpoint_source(*odd_files, heads=5)
+        imported_checkpoint(*odd_files, heads=5)
     with pytest.raises(InputError, match=r"has 30 words.*trained with 2000"):
-        checkpoint_source(odd_files[0], write_vocabulary(tmp_path / "vocab.json", 30), heads=4)
+        imported_checkpoint(odd_files[0], write_vocabulary(tmp_path / "vocab.json", 30), heads=4)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -148,7 +148,7 @@ def test_a_graph_that_fails_its_check_leaves_the_old_bundle(odd, tmp_path, monke
     shutil.copytree(odd, tmp_path / "bundle")
     before = contents(tmp_path)
     with pytest.raises(ParityError, match="stage transmit"):
-        export.build.export_bundle(bundle_source(odd), tmp_path / "bundle")
+        export.build.export_bundle(read_checkpoint(odd), tmp_path / "bundle")
     assert contents(tmp_path) == before
 
 
@@ -156,28 +156,28 @@ def test_a_full_disk_leaves_the_old_bundle(odd, tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
 
-    save_bundle(bundle_source(odd), tmp_path / "bundle")
+    save_bundle(read_checkpoint(odd), tmp_path / "bundle")
     before = contents(tmp_path)
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(OSError, match="No space"):
-        save_bundle(bundle_source(odd), tmp_path / "bundle")
+        save_bundle(read_checkpoint(odd), tmp_path / "bundle")
     assert contents(tmp_path) == before
 
 
 def test_nothing_that_cannot_be_made_again_is_overwritten(odd, shipped, tmp_path):
-    out, mine = shutil.copytree(shipped, tmp_path / "bundle"), bundle_source(odd)
+    out, mine = shutil.copytree(shipped, tmp_path / "bundle"), read_checkpoint(odd)
     assert save_bundle(mine, out) is None  # replaces the shipped model
     assert save_bundle(mine, out) is None  # and itself
     (out / "notes.txt").write_text("mine")
     assert (save_bundle(mine, out) / "notes.txt").read_text() == "mine"
     before = contents(out)
-    assert contents(save_bundle(bundle_source(shipped), out)) == before
+    assert contents(save_bundle(read_checkpoint(shipped), out)) == before
 
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "onnx/fp32/decode.onnx", "manifest.json"])
 def test_a_bundle_with_an_edited_file_is_kept(tmp_path, name):
     out = shutil.copytree(ROOT / "tests/released/deepsc", tmp_path / "bundle")
-    source = bundle_source(out)
+    source = read_checkpoint(out)
     (out / name).write_text("mine")
     before = contents(out)
     assert contents(save_bundle(source, out)) == before
@@ -187,5 +187,5 @@ def test_a_folder_that_is_no_bundle_is_refused(odd, tmp_path):
     (tmp_path / "thesis.tex").write_text("mine")
     for out in (tmp_path, tmp_path / "thesis.tex"):
         with pytest.raises(BundleError, match="not a bundle"):
-            save_bundle(bundle_source(odd), out)
+            save_bundle(read_checkpoint(odd), out)
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]

@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from bench.sweep.journal import JOURNAL
 from bench.workload import SAMPLES
-from reference.bundle.checkpoint import bundle_source, new_source, save_bundle
+from reference.bundle.checkpoint import new_checkpoint, read_checkpoint, save_bundle
 from runtime import InputError
 from runtime.bundle import IDENTITY, Bundle
 from runtime.text.corpus import limited
@@ -36,11 +36,11 @@ SWEEP = "bench sweep --out results --engine onnx --snr 0,9 --samples 3 --bundle 
 
 
 def variant(number):
-    model = bundle_source(RELEASED / "sorter").model
+    model = read_checkpoint(RELEASED / "sorter").model
     model.output.weight += number
     expected = model.golden()
     model.golden = lambda: expected  # a forked process must not use PyTorch's threads
-    return new_source(model, None, "", "test")
+    return new_checkpoint(model, None, "", "test")
 
 
 def identity(path):

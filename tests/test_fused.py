@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from reference import DeepSC
-from reference.bundle.checkpoint import new_source, save_bundle
+from reference.bundle.checkpoint import new_checkpoint, save_bundle
 from runtime import AWGN, EngineUnavailableError, Link, Rayleigh, Rician
 from runtime.arrays import from_pairs
-from runtime.bundle.config import END, DeepSCConfig, LayerConfig
+from runtime.bundle.config import EOS, DeepSCConfig, LayerConfig
 from runtime.engines.golden import tensor_error
 from tests.conftest import GPU, ROOT, assert_parity, command, needs_gpu, open_link, random_frames
 
@@ -34,11 +34,11 @@ def random_bundle(path, width, heads, **sizes):
     layer = LayerConfig(width=width, heads=heads, feed_forward=150)
     sizes = {"vocabulary": 150, "encoder_layers": 1, "decoder_layers": 1, "channel_decoder_width": 70} | sizes
     model = DeepSC(DeepSCConfig(layer=layer, channel_encoder_width=50, **sizes)).requires_grad_(False)
-    model.output.bias[END] = 2.0
+    model.output.bias[EOS] = 2.0
     for parameter in model.parameters():
         parameter.copy_(parameter.half())
     vocabulary = json.dumps({"token_to_idx": {str(i): i for i in range(sizes["vocabulary"])}})
-    save_bundle(new_source(model.eval(), "words", vocabulary, "test"), path)
+    save_bundle(new_checkpoint(model.eval(), "words", vocabulary, "test"), path)
     return path
 
 
@@ -80,7 +80,7 @@ def test_the_channel_kernel_equals_the_shared_channel(odd, channel):
     link, tokens = open_link(odd, "fused-frame"), random_frames([12, 5])
     expected = channel()(link.transmit_tokens(tokens)).symbols
     link.send_tokens(tokens, channel())
-    inside = from_pairs(link._chain._values(2)[:, :12].flatten(1)).cpu().numpy()
+    inside = from_pairs(link._pipeline._values(2)[:, :12].flatten(1)).cpu().numpy()
     assert tensor_error(inside, expected) < 1e-5
 
 

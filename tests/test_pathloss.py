@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import runtime
 from bench.__main__ import app as bench_app
 from bench.models.pathloss import trials
-from bench.models.pathloss.metrics import figures, mean_over_seeds
+from bench.models.pathloss.metrics import mean_over_seeds, metrics
 from bench.models.pathloss.splits import area_split, random_split
 from export.__main__ import app as export_app
 from reference import TorchEngine
@@ -330,7 +330,7 @@ def test_held_out_users_reach_no_model(monkeypatch):
 def test_the_figures_of_a_trial():
     true_db, errors = np.array([100, 100, 150, 180.0]), np.array([0, 0.15, -0.25, 0.04])
     risk = Risk(np.abs(errors) * 3, np.array([True, True, False, True]))
-    found = figures(trials.Trial("random", "MLP", 0, true_db, true_db * (1 + errors), risk))
+    found = metrics(trials.Trial("random", "MLP", 0, true_db, true_db * (1 + errors), risk))
     expected = {"error_percent": 11, "above_10": 2, "above_20": 1, "correlation": 1, "precision": 1 / 3, "recall": 0.5}
     expected |= {"users_100_db": 2, "error_percent_100_db": 7.5, "error_percent_170_db": 4}
     assert {name: found[name] for name in expected} == pytest.approx(expected)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from bench.parity import judge
-from bench.speed.peers.compiled import StaticChain, with_summed_attention
+from bench.speed.peers.compiled import StaticPipeline, with_summed_attention
 from bench.speed.peers.eager import uncached_greedy
 from reference import load_model
 from reference.nn.transformer import prefix_mask
@@ -27,7 +27,7 @@ def test_the_compiled_peer_decodes_what_we_do(shipped, beam):
     tokens = open_link(shipped, "torch").tokenize(
         ["The vote will take place tomorrow.", "We thank you for the report."]
     )[0]
-    found = StaticChain(with_summed_attention(load_model(Bundle(shipped))))(
+    found = StaticPipeline(with_summed_attention(load_model(Bundle(shipped))))(
         torch.tensor(tokens), torch.tensor(0.0), beam, 7
     )
     assert found.tolist() == tokens[:, :8].tolist()
@@ -40,7 +40,7 @@ def test_the_ctranslate2_peer_runs_our_layers(odd):
     model, peer = load_model(Bundle(odd)), CTranslate2Peer(odd)
     tokens, target = torch.tensor(random_frames([9], positions=9)), torch.tensor([[1, 40, 7, 90, 2]])
     memory = model.encoder(tokens, torch.arange(9), prefix_mask(torch.tensor([9]), 9, torch.float32))
-    hidden = model.hidden(target[:, :-1], model.decoder.memory_entries(memory, 1), torch.tensor([9]))
+    hidden = model.hidden(target[:, :-1], model.decoder.cross_keys_values(memory, 1), torch.tensor([9]))
     expected = model.output(hidden).log_softmax(1).gather(1, target[:, 1:].T)[:, 0]
     (scored,) = peer.team.score_batch(peer.prepare(tokens.numpy()), peer.prepare(target[:, 1:-1].numpy()))
     assert scored.log_probs == pytest.approx(expected.tolist(), abs=1e-3)

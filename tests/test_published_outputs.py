@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from export.build import export_bundle
-from export.models.deepsc.sources import checkpoint_source
+from export.models.deepsc.sources import imported_checkpoint
 from runtime import Frames
 from runtime.engines.golden import TOLERANCES, tensor_error
 from tests.conftest import GPU, SHARED, made_once, open_link, standard
@@ -19,9 +19,9 @@ def published(request, tmp_path_factory):
         pytest.skip("the published checkpoints are not beside the repository")
 
     def export(path):
-        source = checkpoint_source(folder / checkpoint, folder / "vocab.json")
+        source = imported_checkpoint(folder / checkpoint, folder / "vocab.json")
         assert source.model.config.layer.heads == heads
-        export_bundle(source, path, fit_guess=False)
+        export_bundle(source, path, fit_draft=False)
 
     bundle = made_once(tmp_path_factory, request.param, export)
     return bundle, dict(np.load(folder / "golden.npz"))

@@ -8,7 +8,7 @@ from torch import nn
 from export.models.deepsc.importer import import_deepsc
 from reference import load_model
 from reference.nn.output import OutputLayer, PrunedOutputLayer
-from reference.nn.transformer import Entries, Layer, Transformer, additive_mask
+from reference.nn.transformer import KeysValues, Layer, Transformer, additive_mask
 from runtime.bundle import Bundle
 from runtime.bundle.config import LayerConfig
 from tests.public_format import plain_link
@@ -47,7 +47,7 @@ def test_a_cache_full_of_junk_equals_recomputing(options):
     model = Transformer(LayerConfig(width=24, heads=3, feed_forward=16, **options), 2, 50, 12)
     tokens = torch.randint(50, (2, 9))
     whole = model(tokens, torch.arange(9), causal(2, 9)).view(2, 9, -1)
-    cache = [Entries(*torch.randn(2, 2, 3, 12, 8) * 50) for _ in range(2)]
+    cache = [KeysValues(*torch.randn(2, 2, 3, 12, 8) * 50) for _ in range(2)]
     for start, end in ((0, 4), (4, 5), (5, 9)):
         at = torch.arange(start, end).expand(2, -1)
         mask = additive_mask(torch.arange(12) <= at[:, :, None], torch.float32)

@@ -8,7 +8,7 @@ import pytest
 import reference
 import runtime
 from bench.sweep import Settings, run_sweep
-from export.models.deepsc.sources import shipped_source
+from export.models.deepsc.sources import shipped_checkpoint
 from runtime.bundle import IDENTITY
 from tests.conftest import ROOT, open_link
 
@@ -28,7 +28,7 @@ def table(path):
 
 
 def test_the_shipped_model_keeps_its_identity(shipped):
-    assert shipped_source().provenance[IDENTITY] == open_link(shipped, "onnx-fp32").identity == SHIPPED_IDENTITY
+    assert shipped_checkpoint().provenance[IDENTITY] == open_link(shipped, "onnx-fp32").identity == SHIPPED_IDENTITY
 
 
 @pytest.mark.filterwarnings("error")

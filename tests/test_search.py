@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from runtime import InputError
 from runtime.arrays import like, to_numpy
-from runtime.bundle.config import END, START
+from runtime.bundle.config import BOS, EOS
 from runtime.decoding import search
 
 
@@ -39,10 +39,10 @@ class TableDecoder(search.Decoder):
         best = [[next_word(seed, row[: p + 1], self.words).argmax() for p in at] for seed, row, at in rows]
         return like(np.array(best, np.int32), tokens)
 
-    def top(self, tokens, positions, lineage):
+    def top(self, tokens, positions, ancestry):
         beam, position = tokens.shape[1], int(positions[0, 0])
         self.cache[:, position * beam : (position + 1) * beam] = to_numpy(tokens)
-        rows = zip(self.seeds, self.cache, to_numpy(lineage), strict=True)
+        rows = zip(self.seeds, self.cache, to_numpy(ancestry), strict=True)
         table = np.array([[next_word(seed, row[: len(m)][m], self.words) for m in masks] for seed, row, masks in rows])
         words = np.argsort(-table, axis=2)[:, :, :beam].astype(np.int32)
         return like(np.take_along_axis(table, words, 2), tokens), like(words, tokens)
@@ -54,12 +54,12 @@ def padded(sequence, steps):
 
 def plain_beam(seed, words, steps, width, penalty):
     """No cache, no dropping of hypotheses and no early stop. With a width of 1 it is greedy."""
-    live, finished = [(0.0, [START])], []
+    live, finished = [(0.0, [BOS])], []
     for step in range(1, steps + 1):
         grown = [(s + float(p), [*h, w]) for s, h in live for w, p in enumerate(next_word(seed, h, words))]
         grown = sorted(grown, reverse=True)[:width]
-        finished += [(s / step**penalty, h) for s, h in grown if h[-1] == END or step == steps]
-        live = [(s, h) for s, h in grown if h[-1] != END]
+        finished += [(s / step**penalty, h) for s, h in grown if h[-1] == EOS or step == steps]
+        live = [(s, h) for s, h in grown if h[-1] != EOS]
     return padded(max(finished)[1], steps)
 
 
@@ -104,8 +104,8 @@ def test_a_wide_beam_equals_exhaustive_search(seed, penalty):
         total = sum(next_word(seed, sequence[:i], words)[sequence[i]] for i in range(1, len(sequence)))
         return total / (len(sequence) - 1) ** penalty
 
-    every = [[START, *tail] for n in range(1, steps + 1) for tail in product(range(words), repeat=n)]
-    whole = [s for s in every if END not in s[:-1] and (s[-1] == END or len(s) == steps + 1)]
+    every = [[BOS, *tail] for n in range(1, steps + 1) for tail in product(range(words), repeat=n)]
+    whole = [s for s in every if EOS not in s[:-1] and (s[-1] == EOS or len(s) == steps + 1)]
     found = search.beam(TableDecoder([seed], words), np.zeros((1, steps + 1), np.int32), 128, penalty)
     assert found.tolist() == [padded(max(whole, key=score), steps)]
 
@@ -126,7 +126,7 @@ def test_a_prompt_is_kept_and_continued(seeds, prompt, overhead, library):
     expected = guess[:, :prompt].tolist()
     for seed, row in zip(seeds, expected, strict=True):
         while len(row) < 8:
-            row.append(0 if END in row else int(next_word(seed, row, 6).argmax()))
+            row.append(0 if EOS in row else int(next_word(seed, row, 6).argmax()))
     assert search.greedy(TableDecoder(seeds, 6), library(guess), overhead, prompt).tolist() == expected
 
 

@@ -165,11 +165,11 @@ def test_one_fade_serves_a_public_batch():
 
 @pytest.mark.skipif(not (SHARED / "deepsc/public").exists(), reason="needs a checkpoint of the public code's recipe")
 def test_published_figures_on_a_sample(tmp_path_factory):
-    from export.models.deepsc.sources import checkpoint_source
+    from export.models.deepsc.sources import imported_checkpoint
     from reference.bundle.checkpoint import save_bundle
 
     files = SHARED / "deepsc/public"
-    source = checkpoint_source(files / "weights.safetensors", files / "vocab.json", heads=8)
+    source = imported_checkpoint(files / "weights.safetensors", files / "vocab.json", heads=8)
     bundle = made_once(tmp_path_factory, "public weights", lambda path: save_bundle(source, path))
     for name, expected in (("standard", 0.300), ("public", 0.695)):
         (row,) = rows(bundle, engine="torch", data=files / "test_data.pkl", samples=256, snr_db=[0], protocol=name)

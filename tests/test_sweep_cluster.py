@@ -14,7 +14,7 @@ import pytest
 
 from bench.models.deepsc import sweep as deepsc
 from bench.sweep import Settings, run_sweep
-from bench.sweep.channels import as_media
+from bench.sweep.channels import as_channel_specs
 from runtime import InputError
 from runtime.channels.quantizer import Quantizer
 from tests.conftest import user_environment
@@ -91,7 +91,9 @@ def test_a_cluster_equals_a_local_run_though_a_worker_is_killed(odd, dask, tmp_p
         assert (tmp_path / "remote" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
     assert (tmp_path / "survivor/loads").read_text() == "loaded\n"
     assert run_sweep(settings, tmp_path / "local", scheduler=address, plots=False).rows == remote.rows
-    changed = settings.model_copy(update={"channels": as_media({"stage": Quantizer(2), "rayleigh": "rayleigh"})})
+    changed = settings.model_copy(
+        update={"channels": as_channel_specs({"stage": Quantizer(2), "rayleigh": "rayleigh"})}
+    )
     with pytest.raises(InputError, match="delivers other symbols"):
         run_sweep(changed, tmp_path / "local", scheduler=address, plots=False)
     assert not list(tmp_path.glob("survivor/**/semlink-*"))

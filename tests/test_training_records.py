@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import reference
-from reference.bundle.checkpoint import bundle_source, save_bundle
+from reference.bundle.checkpoint import read_checkpoint, save_bundle
 from reference.models.deepsc.corpus import read_corpus
 from reference.models.translator.corpus import TEST, TRAINING, VALIDATION, find_pairs
 from reference.training.settings import choose_settings, content_hash
@@ -54,7 +54,7 @@ def test_settings_and_losses_stay_with_each_kept_bundle(tmp_path, monkeypatch):
     stop(monkeypatch, out, seed=1)
     train(out, seed=1, resume=True)
     second = stored(out)
-    save_bundle(bundle_source(RELEASED / "sorter"), out)
+    save_bundle(read_checkpoint(RELEASED / "sorter"), out)
     assert [stored(tmp_path / f"out.old-{n}") for n in (1, 2)] == [first, second]
     assert sorted(map(str, second[1])) == ["losses.csv", "losses.png", "settings.json"]
     assert not stored(out)[1]
@@ -171,17 +171,17 @@ def test_a_vocabulary_in_another_order_is_the_same(tmp_path):
     assert read_corpus(data, "words", 300, 31, 0, known).vocabulary == known
 
 
-START = {"start": str(RELEASED / "deepsc")}
+BOS = {"start": str(RELEASED / "deepsc")}
 
 
 @pytest.mark.parametrize(
     ("others", "name", "value"),
     [
-        (START, "symbols_per_token", 4),
-        (START, "heads", 1),
-        (START, "max_tokens", 64),
-        (START, "vocabulary", 5000),
-        (START, "learned_positions", True),
+        (BOS, "symbols_per_token", 4),
+        (BOS, "heads", 1),
+        (BOS, "max_tokens", 64),
+        (BOS, "vocabulary", 5000),
+        (BOS, "learned_positions", True),
         ({"channel": "awgn"}, "faded", 0.5),
         ({"faded": 0}, "channel", "rician"),
         ({"faded": 0}, "least_gain", 0.1),
@@ -198,6 +198,6 @@ def test_a_setting_with_no_effect_is_refused(tmp_path, others, name, value):
 
 
 def test_sizes_that_a_start_bundle_has_are_accepted_and_a_presets_are_not_recorded():
-    width = bundle_source(RELEASED / "deepsc").model.config.layer.width
-    recorded = choose_settings("deepsc", "small", flags=START | {"width": width}).fingerprint()
+    width = read_checkpoint(RELEASED / "deepsc").model.config.layer.width
+    recorded = choose_settings("deepsc", "small", flags=BOS | {"width": width}).fingerprint()
     assert not recorded.keys() & {"width", "heads", "symbols_per_token", "tokenizer"}

@@ -40,7 +40,7 @@ def test_every_engine_translates(bundle, engine, beam):
 @pytest.mark.skipif(not find_spec("ctranslate2"), reason="needs ctranslate2")
 def test_ctranslate2_gives_the_same_greedy_output(bundle, model):
     texts = [*SOURCES, "eins eins eins", "unbekannt", "Zwei drei?"]
-    assert CTranslate2Translator(bundle, model).ways(1, len(texts))[0](texts) == model.translate(texts, beam=1)
+    assert CTranslate2Translator(bundle, model).variants(1, len(texts))[0](texts) == model.translate(texts, beam=1)
 
 
 def test_long_texts_are_translated_in_parts_and_in_order(model):

@@ -29,7 +29,7 @@ class TorchBackend:
         return launch
 
 
-def driver_chain(path, backend):
+def driver_engine(path, backend):
     """The driver on `torch` stages, on a GPU if there is one, or on `ort`'s CPU provider."""
     bundle = Bundle(path)
     device = torch.device("cuda:0" if backend == "torch" and torch.cuda.is_available() else "cpu")

@@ -1,4 +1,4 @@
-"""The figures of repeated trials: the interval of their mean, and a CSV file of them."""
+"""The metrics of repeated trials: the interval of their mean, and a CSV file of them."""
 
 import csv
 import io

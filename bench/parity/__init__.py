@@ -13,7 +13,7 @@ from reference import TorchEngine, load_model
 from runtime import Frames, Link
 from runtime.arrays import to_pairs
 from runtime.bundle import Bundle
-from runtime.bundle.config import END, Precision
+from runtime.bundle.config import EOS, Precision
 from runtime.engines.golden import TOLERANCES, tensor_error
 
 _LEAST_IDENTICAL = {"fp32": 0.97, "fp16": 0.97, "int8": 0.0}
@@ -48,7 +48,7 @@ class Standard:
 
     def answers(self, tokens: np.ndarray, case: Case) -> tuple[Frames, Frames, np.ndarray]:
         """The sent frames, the received ones, and their tokens."""
-        sent, channel = self._link.transmit_tokens(tokens), case.medium()
+        sent, channel = self._link.transmit_tokens(tokens), case.make_channel()
         received = channel(sent) if channel else sent
         return sent, received, self._link.receive_tokens(received, case.beam)
 
@@ -79,9 +79,9 @@ class Standard:
         return gaps, losses
 
     def _running_score(self, received: Frames, row: int, tokens: np.ndarray) -> np.ndarray:
-        """The log-probability of the tokens so far, at each step. It stays the same behind the end mark."""
+        """The log-probability of the tokens so far, at each step. It stays the same behind EOS."""
         steps = self._log_probabilities(received, row, tokens[:-1])[np.arange(len(tokens) - 1), tokens[1:]]
-        return np.where(np.cumsum(tokens[:-1] == END) == 0, steps, 0).cumsum()
+        return np.where(np.cumsum(tokens[:-1] == EOS) == 0, steps, 0).cumsum()
 
     @torch.no_grad()
     def _log_probabilities(self, received: Frames, row: int, tokens: np.ndarray) -> np.ndarray:
@@ -93,10 +93,10 @@ class Standard:
 
 
 def _first_differences(expected: np.ndarray, found: np.ndarray) -> Iterator[tuple[int, int | None]]:
-    """Each frame that differs, and at which step: `None` for the start mark or the padding, which no search picks."""
+    """Each frame that differs, and at which step: `None` for BOS or the padding, which no search picks."""
     for row in np.flatnonzero((found != expected).any(1)).tolist():
         step = int(np.argmax(found[row] != expected[row]))
-        yield row, None if step == 0 or END in found[row, :step] else step
+        yield row, None if step == 0 or EOS in found[row, :step] else step
 
 
 def enough_identical(precision: Precision, same: np.ndarray) -> bool:

@@ -25,7 +25,7 @@ class Case(NamedTuple):
     beam: int = 1
     frames: str = "all"
 
-    def medium(self) -> Channel | None:
+    def make_channel(self) -> Channel | None:
         return named_channel(self.channel, self.snr_db, seed=0)
 
     def __str__(self) -> str:
@@ -55,16 +55,16 @@ class Spec(NamedTuple):
         return f"{self.name} {self.precision}" if self.precision else self.name
 
 
-class System(Protocol):
+class Contender(Protocol):
     """`device` is `cpu` or `cuda`."""
 
     precision: Precision
     device: str
 
-    def ways(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
-        """Functions that take `batch` frames through the chain and return when done. The fastest counts.
+    def variants(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
+        """Functions that take `batch` frames through the link and return when done. The fastest counts.
 
-        A peer that cannot stop at the end mark runs `steps` steps, the mean frame's.
+        A peer that cannot stop at EOS runs `steps` steps, the mean frame's.
         """
 
 
@@ -72,24 +72,24 @@ def open_link(bundle: Path, spec: Spec) -> Link:
     return open_model(Link, bundle, spec.name, spec.precision)
 
 
-class Engine:
+class TimedLink:
     """One of our engines, called as a user would: NumPy tokens in, NumPy tokens out."""
 
     def __init__(self, link: Link) -> None:
         self.link, self.precision, self.device = link, link.precision, link.device
 
-    def ways(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
-        channel = case.medium()
+    def variants(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
+        channel = case.make_channel()
         return [lambda tokens: self.link.send_tokens(tokens, channel, case.beam)]
 
 
 PEERS = {"eager": "EagerPeer", "compiled": "CompiledPeer", "ctranslate2": "CTranslate2Peer"}
 
 
-def open_system(bundle: Path, spec: Spec) -> System:
+def open_system(bundle: Path, spec: Spec) -> Contender:
     if spec.name not in PEERS:
-        return Engine(open_link(bundle, spec))
+        return TimedLink(open_link(bundle, spec))
     if spec.name == "ctranslate2" and not find_spec("ctranslate2"):
         raise EngineUnavailableError('The ctranslate2 peer is not installed. Install it with: pip install ".[peers]"')
-    peer: System = getattr(import_module(f"bench.speed.peers.{spec.name}"), PEERS[spec.name])(bundle, spec.precision)
+    peer: Contender = getattr(import_module(f"bench.speed.peers.{spec.name}"), PEERS[spec.name])(bundle, spec.precision)
     return peer

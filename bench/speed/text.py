@@ -25,11 +25,13 @@ def time_texts(bundle: Path, spec: Spec, lines: Sequence[str], count: int) -> No
     link, case = open_link(bundle, spec), Case()
     on_gpu = link.device == "cuda"
     with warnings.catch_warnings(action="ignore", category=LossyTextWarning):
-        ours = _rate(lambda texts: link.send(texts, case.medium()), lines, count, min(count, 100_000 if on_gpu else 64))
+        ours = _rate(
+            lambda texts: link.send(texts, case.make_channel()), lines, count, min(count, 100_000 if on_gpu else 64)
+        )
         gpu = f" and {sys.modules['torch'].cuda.max_memory_allocated() / 1e6:,.0f} MB of the GPU's" if on_gpu else ""
         print(f"{link.engine} {link.precision}: {ours:,.0f} texts/s on {count:,}, {case}")
         print(f"Peak memory: {peak_memory() / 1e6:,.0f} MB{gpu}")
-        (eager,) = EagerPeer(bundle).ways(case, 0, 0)
+        (eager,) = EagerPeer(bundle).variants(case, 0, 0)
 
         def peer(texts: list[str]) -> list[str]:
             tokens, index = link.tokenize(texts)

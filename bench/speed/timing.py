@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.speed.systems import Case, System
+from bench.speed.systems import Case, Contender
 from runtime.bundle.config import PAD
 
 
@@ -37,32 +37,32 @@ def summarize(times: Sequence[float], batch: int) -> Timing:
     return Timing(p50, p99, batch / float(np.mean(times)), len(times))
 
 
-class Cell:
-    """One system on one case and batch size. It is warmed up and tries each of its ways, unless `way` names one."""
+class Stopwatch:
+    """One system on one case and batch size. It is warmed up and tries each of its variants, unless `variant` names one."""
 
     def __init__(
-        self, system: System, case: Case, frames: np.ndarray, batch: int, seconds: float, way: int | None = None
+        self, system: Contender, case: Case, frames: np.ndarray, batch: int, seconds: float, variant: int | None = None
     ) -> None:
         frames = frames_of(case, frames)
         prepare: Callable[[np.ndarray], Any] = getattr(system, "prepare", lambda tokens: tokens)
-        self._ways = system.ways(case, batch, steps=round(float((frames != PAD).sum(1).mean())) - 1)
+        self._variants = system.variants(case, batch, steps=round(float((frames != PAD).sum(1).mean())) - 1)
         trials = []
-        for index in range(len(self._ways)) if way is None or not self._ways else [way]:
-            self.way, self._inputs = index, map(prepare, batches(frames, batch))
+        for index in range(len(self._variants)) if variant is None or not self._variants else [variant]:
+            self.variant, self._inputs = index, map(prepare, batches(frames, batch))
             times = self.run(0)  # compiles, where the system does
             if times[0] < seconds or system.device != "cpu":
                 times = self.run(seconds / 2)
-            trials.append((float(np.mean(times)), self.way))
-        self.way = min(trials, default=(0, 0))[1]
+            trials.append((float(np.mean(times)), self.variant))
+        self.variant = min(trials, default=(0, 0))[1]
         self._inputs = map(prepare, batches(frames, batch))
 
     def run(self, seconds: float) -> list[float]:
-        """The times of calls for about `seconds`: one at least, or none if the system has no way."""
+        """The times of calls for about `seconds`: one at least, or none if the system has no variant."""
         times: list[float] = []
         deadline = time.perf_counter() + seconds
-        while self._ways and (not times or time.perf_counter() < deadline):
+        while self._variants and (not times or time.perf_counter() < deadline):
             batch = next(self._inputs)
             began = time.perf_counter()
-            self._ways[self.way](batch)
+            self._variants[self.variant](batch)
             times.append(time.perf_counter() - began)
         return times

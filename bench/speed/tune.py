@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench.parity import Standard, compare
-from bench.speed.systems import Case, Engine
-from bench.speed.timing import Cell, batches
+from bench.speed.systems import Case, TimedLink
+from bench.speed.timing import Stopwatch, batches
 from runtime import Frames, Link
 from runtime.bundle import Bundle
-from runtime.engines.fused.pipeline import FusedChain
+from runtime.engines.fused.pipeline import FusedPipeline
 from runtime.engines.fused.settings import Launch, Settings
 from runtime.errors import ParityError
 from runtime.process import available_cores
@@ -33,13 +33,13 @@ _TRIALS: list[tuple[int, int, dict[str, list[Any]]]] = [
     (1, 1, {"frame": [Launch(32, 8, 2)], "overlap": [False], "first_passes": [1, 2], "later_passes": [2, 6]}),
     (256, 1, {"frame_jobs": [128]}),
     (1024, 1, {"some_rows": [Launch(64, 4, 1), Launch(128, 8, 3)], "wide_attention": [Launch(32, 4, 1)]}),
-    (1024, 4, {"top_words": [Launch(128, 8, 2)]}),
+    (1024, 4, {"top_tokens": [Launch(128, 8, 2)]}),
     (
         8192,
         1,
         {
             "many_rows": [Launch(64, 4, 1), Launch(128, 8, 2)],
-            "many_words": [Launch(128, 4, 2)],
+            "many_logits": [Launch(128, 4, 2)],
             "narrow_attention": [Launch(32, 2, 1), Launch(16, 2, 1)],
             "window": [1, 4],
         },
@@ -54,7 +54,7 @@ CANDIDATES = [
 
 def _link(path: Path, candidate: Candidate) -> Link:
     bundle = Bundle(path)
-    return Link(bundle, FusedChain(bundle, settings=replace(Settings(), **candidate.changes)))
+    return Link(bundle, FusedPipeline(bundle, settings=replace(Settings(), **candidate.changes)))
 
 
 def _outputs(path: Path, candidate: Candidate, tokens: np.ndarray, received: Frames) -> tuple[np.ndarray, np.ndarray]:
@@ -85,8 +85,15 @@ def tune_settings(path: Path, frames: np.ndarray) -> None:
             print(f"{head} {'FAIL':>6} {'-':>10} {'-':>10}  {name}")
             defaults_failed |= not candidate.changes
             continue
-        engine = Engine(_link(path, candidate))
-        cells = (Cell(engine, Case("awgn", snr, candidate.beam), frames, candidate.batch, 0.1) for snr in (12, 0))
-        print(head, f"{parity.identical:6.1%}", *(f"{np.median(c.run(0.2)) * 1e6:10,.0f}" for c in cells), f" {name}")
+        engine = TimedLink(_link(path, candidate))
+        stopwatches = (
+            Stopwatch(engine, Case("awgn", snr, candidate.beam), frames, candidate.batch, 0.1) for snr in (12, 0)
+        )
+        print(
+            head,
+            f"{parity.identical:6.1%}",
+            *(f"{np.median(c.run(0.2)) * 1e6:10,.0f}" for c in stopwatches),
+            f" {name}",
+        )
     if defaults_failed:
         raise ParityError("Parity with torch failed for the fused engine's default settings.")

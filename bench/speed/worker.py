@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from bench.speed.systems import Case, Engine, Spec, open_system
-from bench.speed.timing import Cell, frames_of
+from bench.speed.systems import Case, Spec, TimedLink, open_system
+from bench.speed.timing import Stopwatch, frames_of
 from runtime import Frames
 from runtime.bundle.config import Precision
 
@@ -44,7 +44,7 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def _outputs(engine: Engine, plan: Plan, case: Case) -> tuple[np.ndarray, np.ndarray]:
+def _outputs(engine: TimedLink, plan: Plan, case: Case) -> tuple[np.ndarray, np.ndarray]:
     """Frames go through in each of the batch sizes, since an engine's path depends on it."""
     received = plan.received[case]
     tokens = frames_of(case, plan.frames)[: len(received)]
@@ -61,22 +61,24 @@ class _Inside:
     def open(self, plan: Plan, spec: Spec) -> tuple[str, Precision, str, float]:
         began = time.perf_counter()
         self._plan, self._system = plan, open_system(plan.bundle, spec)
-        self._cells: dict[tuple[Case, int], Cell] = {}
-        self._best_ways: dict[Hashable, int] = {}
-        name = self._system.link.engine if isinstance(self._system, Engine) else spec.name
+        self._stopwatches: dict[tuple[Case, int], Stopwatch] = {}
+        self._best_variants: dict[Hashable, int] = {}
+        name = self._system.link.engine if isinstance(self._system, TimedLink) else spec.name
         return name, self._system.precision, self._system.device, time.perf_counter() - began
 
     def time(self, case: Case, batch: int, seconds: float) -> list[float]:
-        if (case, batch) not in self._cells:
-            self._cells.clear()
-            work = case.beam, case.frames, batch  # the channel makes no difference to which way is best
-            cell = Cell(self._system, case, self._plan.frames, batch, seconds, self._best_ways.get(work))
-            self._cells[case, batch], self._best_ways[work] = cell, cell.way
-        return self._cells[case, batch].run(seconds)
+        if (case, batch) not in self._stopwatches:
+            self._stopwatches.clear()
+            work = case.beam, case.frames, batch  # the channel makes no difference to which variant is best
+            stopwatch = Stopwatch(self._system, case, self._plan.frames, batch, seconds, self._best_variants.get(work))
+            self._stopwatches[case, batch], self._best_variants[work] = stopwatch, stopwatch.variant
+        return self._stopwatches[case, batch].run(seconds)
 
     def finish(self) -> Finished:
         system, plan = self._system, self._plan
-        outputs = {case: _outputs(system, plan, case) for case in plan.received} if isinstance(system, Engine) else {}
+        outputs = (
+            {case: _outputs(system, plan, case) for case in plan.received} if isinstance(system, TimedLink) else {}
+        )
         gpu_bytes = sys.modules["torch"].cuda.max_memory_allocated() if system.device == "cuda" else 0
         return Finished(peak_memory(), gpu_bytes, outputs)
 

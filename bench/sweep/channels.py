@@ -11,7 +11,7 @@ from runtime.channels import AWGN, AnyChannel, Cascade, Channel
 
 
 @dataclass(frozen=True)
-class Medium:
+class ChannelSpec:
     """A channel of a `kind` that the model knows, or else the caller's `function`. The results call it `name`.
 
     A function with a parameter `snr_db` makes a channel: it is called as `function(snr_db=..., seed=...)`.
@@ -41,26 +41,26 @@ class Medium:
         return Cascade(self.function(snr_db=snr_db, **({"seed": fresh} if self.seeded else {})))
 
 
-def as_media(channels: object) -> tuple[Medium, ...]:
-    """Media from names and callables, or from a mapping of labels to them."""
+def as_channel_specs(channels: object) -> tuple[ChannelSpec, ...]:
+    """Specs from names and callables, or from a mapping of labels to them."""
     if isinstance(channels, str) or not isinstance(channels, Iterable):
         raise ValueError("give a list of channels")
     labelled = channels.items() if isinstance(channels, Mapping) else [(None, channel) for channel in channels]
-    media: dict[str, Medium] = {}
-    for medium in (_medium(*pair) for pair in labelled):
-        if media.setdefault(medium.name, medium) != medium:
-            raise ValueError(f"two channels are called {medium.name!r}. Label them in a dict")
-    return tuple(media.values())
+    specs: dict[str, ChannelSpec] = {}
+    for spec in (_channel_spec(*pair) for pair in labelled):
+        if specs.setdefault(spec.name, spec) != spec:
+            raise ValueError(f"two channels are called {spec.name!r}. Label them in a dict")
+    return tuple(specs.values())
 
 
-def _medium(label: object, channel: object) -> Medium:
-    if isinstance(channel, Medium):
+def _channel_spec(label: object, channel: object) -> ChannelSpec:
+    if isinstance(channel, ChannelSpec):
         return channel
     if isinstance(channel, str):
-        return Medium(channel.lower() if label is None else str(label), channel.lower())
+        return ChannelSpec(channel.lower() if label is None else str(label), channel.lower())
     if any(isinstance(stage, Channel) for stage in getattr(channel, "stages", [channel])):
         raise ValueError(f"{channel!r} has an SNR of its own. Give its class, or a function of snr_db and seed")
     if not callable(channel):
         raise ValueError(f"{channel!r} is neither a channel's name nor a callable")
     name = getattr(channel, "__name__", type(channel).__name__) if label is None else label
-    return Medium(str(name), function=channel)
+    return ChannelSpec(str(name), function=channel)

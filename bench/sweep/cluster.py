@@ -14,7 +14,7 @@ from distributed.comm import get_address_host_port
 
 from bench.metrics.tally import Tally
 from bench.sweep.grid import Cell
-from bench.sweep.runners import Loaded, Task, load_systems, perform
+from bench.sweep.runners import Loaded, WorkItem, load_systems, perform
 from bench.sweep.study import Study
 from runtime import console
 from runtime.bundle import MANIFEST, Bundle
@@ -23,7 +23,7 @@ from runtime.errors import EngineUnavailableError, InputError
 _CONNECT_SECONDS = 10
 
 
-class _Residence(WorkerPlugin):
+class _StudyPlugin(WorkerPlugin):
     """A study with its data and bundles. The scheduler hands it to every worker, also to one that joins later."""
 
     def __init__(self, study: Study, cells: Sequence[Cell]) -> None:
@@ -56,21 +56,23 @@ class _Residence(WorkerPlugin):
             return self._opened
 
 
-def _residence(name: str) -> _Residence:
-    residence = get_worker().plugins[name]
-    assert isinstance(residence, _Residence)
-    return residence
+def _plugin(name: str) -> _StudyPlugin:
+    plugin = get_worker().plugins[name]
+    assert isinstance(plugin, _StudyPlugin)
+    return plugin
 
 
 def _load(name: str) -> Loaded:
-    return _residence(name).open()[1]
+    return _plugin(name).open()[1]
 
 
-def _measure(task: Task, earlier: Tally | None, name: str, engines: list[tuple[str, str]]) -> tuple[Task, Tally]:
-    study, loaded = _residence(name).open()
+def _measure(
+    task: WorkItem, earlier: Tally | None, name: str, engines: list[tuple[str, str]]
+) -> tuple[WorkItem, Tally]:
+    study, loaded = _plugin(name).open()
     if list(loaded.engines.values()) != engines:
         raise EngineUnavailableError("The workers chose different engines. Name one with --engine.")
-    return task, perform(study, _residence(name).cells[task.cell], task.part, earlier)
+    return task, perform(study, _plugin(name).cells[task.cell], task.part, earlier)
 
 
 class ClusterRunner:
@@ -84,7 +86,7 @@ class ClusterRunner:
         self._engines = list(loaded.engines.values())
         return loaded
 
-    def run(self, tasks: Mapping[Task, Tally | None], keep: Callable[[Task, Tally], None]) -> None:
+    def run(self, tasks: Mapping[WorkItem, Tally | None], keep: Callable[[WorkItem, Tally], None]) -> None:
         # A result is let go once it is kept, or Dask would compute it again when its worker dies.
         finished = as_completed(loop=self._client.loop, with_results=True)
         for place, (task, earlier) in enumerate(tasks.items()):
@@ -114,7 +116,7 @@ def open_cluster(address: str, name: str, study: Study, cells: Sequence[Cell]) -
         raise InputError(f"No Dask scheduler answers at {address} ({error}). Start one with: dask scheduler") from None
     (log := logging.getLogger("distributed.client")).addFilter(_untraced)
     try:
-        client.register_plugin(_Residence(study, cells), name)
+        client.register_plugin(_StudyPlugin(study, cells), name)
         yield ClusterRunner(client, name)
     except ImportError as error:
         raise EngineUnavailableError(f"A worker lacks a package ({error}). Install there what is here.") from None

@@ -44,7 +44,7 @@ def write_examples(results: Sequence[Result], caption: str, outputs: Outputs) ->
 def format_table(rows: Sequence[Row], metrics: Sequence[Metric]) -> str:
     """The printed metrics, each with the longer side of its interval."""
 
-    def figure(row: Row, metric: Metric) -> str:
+    def metric_text(row: Row, metric: Metric) -> str:
         value, style = row[metric.name], ".2e" if metric.scale == "log" else ".3f"
         if metric.interval is None:
             return f"{value:.2f}"
@@ -56,5 +56,5 @@ def format_table(rows: Sequence[Row], metrics: Sequence[Metric]) -> str:
     table = [[*axes, *(metric.name for metric in shown)]]
     for row in rows:
         place = [printable(str(row[axis] or "-")) for axis in axes[:-1]]
-        table.append([*place, f"{row['snr_db']:g}", *(figure(row, metric) for metric in shown)])
+        table.append([*place, f"{row['snr_db']:g}", *(metric_text(row, metric) for metric in shown)])
     return markdown(table)

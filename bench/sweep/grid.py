@@ -36,15 +36,15 @@ def make_grid(settings: Settings, baselines: Sequence[str]) -> list[Cell]:
         systems += [System(bundle, precision, beam) for precision in settings.precisions for beam in settings.beams]
         systems += [System(bundle, baseline=name) for name in baselines]
     points = [
-        (medium, snr_db)
-        for medium in settings.channels
-        for snr_db in ([math.inf] if medium.kind == "none" else settings.snr_db)
+        (spec, snr_db)
+        for spec in settings.channels
+        for snr_db in ([math.inf] if spec.kind == "none" else settings.snr_db)
     ]
     if (count := len(systems) * len(settings.bits) * len(points)) > MAX_CELLS:
         raise InputError(f"The grid has {count:,} cells, which is over the limit of {MAX_CELLS:,}.")
     return [
-        Cell(system, medium.name, medium.kind, bits, snr_db)
+        Cell(system, spec.name, spec.kind, bits, snr_db)
         for system in systems
         for bits in settings.bits
-        for medium, snr_db in points
+        for spec, snr_db in points
     ]

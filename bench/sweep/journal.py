@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from bench.metrics.tally import Tally
 from bench.outputs import Outputs
-from bench.sweep.runners import Task
+from bench.sweep.runners import WorkItem
 from runtime.errors import InputError
 
 SETTINGS = "settings.json"
@@ -29,7 +29,7 @@ class Journal:
     """The finished tasks. With a folder, each is appended to a file as it comes."""
 
     def __init__(self, folder: Path | None) -> None:
-        self.tallies: dict[Task, Tally] = {}
+        self.tallies: dict[WorkItem, Tally] = {}
         self._folder, self._lock = folder, threading.Lock()
         self._earlier: dict[str, Any] | None = None
 
@@ -72,11 +72,11 @@ class Journal:
             for line in file:
                 with suppress(ValueError, TypeError, LookupError, RecursionError):  # a line cut short is measured again
                     task, tally = json.loads(line)
-                    self.tallies[Task(*task)] = Tally.from_json(tally)
+                    self.tallies[WorkItem(*task)] = Tally.from_json(tally)
             if not line.endswith(b"\n"):
                 file.write(b"\n")
 
-    def keep(self, task: Task, tally: Tally) -> None:
+    def keep(self, task: WorkItem, tally: Tally) -> None:
         with self._lock:
             self.tallies[task] = tally
             if self._folder is not None:

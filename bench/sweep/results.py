@@ -23,7 +23,7 @@ def bundle_labels(paths: Sequence[Path]) -> list[str]:
 
 
 @dataclass
-class Table:
+class RowBuilder:
     """Turns tallies into rows."""
 
     study: Study

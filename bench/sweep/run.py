@@ -17,8 +17,8 @@ from bench.metrics.tally import Tally
 from bench.sweep import files
 from bench.sweep.grid import Cell, make_grid
 from bench.sweep.journal import SETTINGS, Journal, open_journal, sweep_outputs
-from bench.sweep.results import Table, bundle_labels
-from bench.sweep.runners import LocalRunner, Runner, Task
+from bench.sweep.results import RowBuilder, bundle_labels
+from bench.sweep.runners import LocalRunner, Runner, WorkItem
 from bench.sweep.settings import Settings
 from bench.sweep.study import Row, Study, find_study, require_extra
 from runtime import console
@@ -67,14 +67,14 @@ def run_sweep(
         journal.check(described, [files.RESULTS, files.EXAMPLES, *figures])
         with _runner(study, cells, scheduler, folder) as runner:
             loaded = runner.load()
-            table = Table(study, loaded.engines)
+            table = RowBuilder(study, loaded.engines)
             engines = {table.name(system): " ".join(engine) for system, engine in loaded.engines.items()}
             inputs = settings.model_dump(mode="json", include={"bundles", "data", "huffman_data"}, exclude_none=True)
             record = {"settings": described, "contents": study.contents, "engines": engines, "versions": loaded.machine}
             journal.begin(record | {"caption": study.caption, "paths": inputs})
             note(f"{len(cells):,} cells on {', '.join(dict.fromkeys(engines.values()))}, seed {settings.seed}.")
             # Part by part, so that what a part's cells share is computed once and soon forgotten.
-            tasks = [Task(cell, part) for part in range(study.parts) for cell in range(len(cells))]
+            tasks = [WorkItem(cell, part) for part in range(study.parts) for cell in range(len(cells))]
             _replay(runner, [task for task in tasks if cells[task.cell].kind is None], journal, note)
             left = [task for task in tasks if task not in journal.tallies]
             if len(left) < len(tasks):
@@ -82,7 +82,9 @@ def run_sweep(
             import_module("scipy.special"), import_module("rich.progress")  # loading is not timed
             began = time.perf_counter()
             _measure(runner, left, len(tasks), journal, progress)
-            totals = (reduce(add, (journal.tallies[Task(i, p)] for p in range(study.parts))) for i in range(len(cells)))
+            totals = (
+                reduce(add, (journal.tallies[WorkItem(i, p)] for p in range(study.parts))) for i in range(len(cells))
+            )
             results = list(map(table.result, cells, totals))
             seconds = time.perf_counter() - began
         rows = [result.row for result in results]
@@ -116,7 +118,7 @@ def _describe(study: Study) -> dict[str, Any]:
     return {
         "model": study.model,
         "bundles": list(zip(bundle_labels(settings.bundles), hashes, strict=True)),
-        "channels": [medium.kind or f"{medium.name} (own)" for medium in settings.channels],
+        "channels": [spec.kind or f"{spec.name} (own)" for spec in settings.channels],
         "snr_db": [value if math.isfinite(value) else "inf" for value in settings.snr_db],
         "baselines": study.baselines,
         **settings.model_dump(
@@ -138,7 +140,7 @@ def _runner(
     return open_cluster(scheduler, f"semlink-sweep-{digest(place)[:16]}", study, cells)
 
 
-def _replay(runner: Runner, own: Sequence[Task], journal: Journal, note: Callable[[str], None]) -> None:
+def _replay(runner: Runner, own: Sequence[WorkItem], journal: Journal, note: Callable[[str], None]) -> None:
     """Check the finished ones among the tasks of the caller's channels, before anything is added to the journal.
 
     A channel may have state, so it gets the calls of an unbroken sweep: a task that a kill left out is measured here.
@@ -146,13 +148,13 @@ def _replay(runner: Runner, own: Sequence[Task], journal: Journal, note: Callabl
     if not (done := [place for place, task in enumerate(own) if task in journal.tallies]):
         return
     note(f"Checking that your channels deliver what they did in {len(done):,} finished tasks.")
-    tallies: dict[Task, Tally] = {}
+    tallies: dict[WorkItem, Tally] = {}
     runner.run({task: journal.tallies.get(task) for task in own[: done[-1] + 1]}, tallies.__setitem__)
     for task in sorted(tallies.keys() - journal.tallies.keys()):
         journal.keep(task, tallies[task])
 
 
-def _measure(runner: Runner, left: Sequence[Task], total: int, journal: Journal, shown: bool) -> None:
+def _measure(runner: Runner, left: Sequence[WorkItem], total: int, journal: Journal, shown: bool) -> None:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -161,7 +163,7 @@ def _measure(runner: Runner, left: Sequence[Task], total: int, journal: Journal,
     with Progress(*columns, console=terminal, disable=not (shown and terminal.is_terminal)) as bar:
         line = bar.add_task("Measuring", total=total, completed=total - len(left))
 
-        def keep(task: Task, tally: Tally) -> None:
+        def keep(task: WorkItem, tally: Tally) -> None:
             journal.keep(task, tally)
             bar.advance(line)
             done = int(bar.tasks[0].completed)

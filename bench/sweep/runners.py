@@ -14,7 +14,7 @@ from bench.sweep.turns import Turn, taking, turns
 from runtime.errors import InputError
 
 
-class Task(NamedTuple):
+class WorkItem(NamedTuple):
     """The cell at this place in the grid, on one part of the data."""
 
     cell: int
@@ -53,7 +53,7 @@ def perform(study: Study, cell: Cell, part: int, earlier: Tally | None) -> Tally
 class Runner(Protocol):
     def load(self) -> Loaded: ...
 
-    def run(self, tasks: Mapping[Task, Tally | None], keep: Callable[[Task, Tally], None]) -> None:
+    def run(self, tasks: Mapping[WorkItem, Tally | None], keep: Callable[[WorkItem, Tally], None]) -> None:
         """`perform` the tasks, each with its earlier tally, roughly in order, and `keep` each result as it comes."""
 
 
@@ -66,12 +66,12 @@ class LocalRunner:
     def load(self) -> Loaded:
         return load_systems(self._study, self._cells)
 
-    def run(self, tasks: Mapping[Task, Tally | None], keep: Callable[[Task, Tally], None]) -> None:
-        def measure(task: Task, turn: Turn | None) -> None:
+    def run(self, tasks: Mapping[WorkItem, Tally | None], keep: Callable[[WorkItem, Tally], None]) -> None:
+        def measure(task: WorkItem, turn: Turn | None) -> None:
             with taking(turn):
                 keep(task, perform(self._study, self._cells[task.cell], task.part, tasks[task]))
 
-        unseeded, order = {medium.name for medium in self._study.settings.channels if not medium.seeded}, turns()
+        unseeded, order = {spec.name for spec in self._study.settings.channels if not spec.seeded}, turns()
         places = [next(order) if self._cells[task.cell].channel in unseeded else None for task in tasks]
         lanes = self._study.lanes
         pool = ThreadPoolExecutor(lanes)

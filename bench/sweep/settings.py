@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator
 
-from bench.sweep.channels import Medium, as_media
+from bench.sweep.channels import ChannelSpec, as_channel_specs
 from runtime.bundle.config import Frozen, Precision
 from runtime.channels import MIN_SNR_DB, Equalizer, Fading
 from runtime.channels.quantizer import MAX_BITS, MIN_BITS
@@ -24,12 +24,14 @@ _Bits = Annotated[int, Field(ge=MIN_BITS, le=MAX_BITS)] | None
 class Settings(Frozen):
     """The options of `python -m bench sweep`. A field in the plural, and `snr_db` and `bits`, is an axis of the grid.
 
-    `channels` holds names and callables, or maps labels to them: see `Medium`. In `precisions`, `None` leaves
+    `channels` holds names and callables, or maps labels to them: see `ChannelSpec`. In `precisions`, `None` leaves
     the choice to the engine, and in `bits` it is no quantiser. `baselines=None` takes the model's default.
     """
 
     bundles: Annotated[tuple[Path, ...], _Filled, _Distinct]
-    channels: Annotated[tuple[Medium, ...], BeforeValidator(as_media), _Filled] = (Medium("awgn", "awgn"),)
+    channels: Annotated[tuple[ChannelSpec, ...], BeforeValidator(as_channel_specs), _Filled] = (
+        ChannelSpec("awgn", "awgn"),
+    )
     snr_db: Annotated[tuple[Annotated[float, Field(ge=MIN_SNR_DB)], ...], _Filled] = (0, 3, 6, 9, 12, 15, 18)
     beams: Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_BEAM)], ...], _Filled, _Distinct] = (1,)
     bits: Annotated[tuple[_Bits, ...], _Filled, _Distinct] = (None,)

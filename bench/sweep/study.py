@@ -61,7 +61,7 @@ class Study(ABC):
         self.settings, self.bundles = settings, list(settings.bundles)
         self.model = read_manifest(self.bundles[0]).architecture.model
         self.baselines = self.chosen_baselines(settings)
-        self._media = {medium.name: medium for medium in settings.channels}
+        self._channel_specs = {spec.name: spec for spec in settings.channels}
 
     @classmethod
     def chosen_baselines(cls, settings: Settings) -> list[str]:
@@ -73,14 +73,14 @@ class Study(ABC):
         """Refuse whatever can be refused without opening a bundle."""
         if unread := [name for name in settings.changed() if name not in _ALWAYS_READ | cls.options]:
             raise InputError(f"A sweep of this model takes no {' and no '.join(unread)}.")
-        named = [medium.kind for medium in settings.channels if medium.kind is not None]
+        named = [spec.kind for spec in settings.channels if spec.kind is not None]
         _require("channel", named, cls.channel_names)
         _require("baseline", cls.chosen_baselines(settings), [*cls.baseline_labels, "none"])
 
     @classmethod
     def refuse_idle(cls, settings: Settings) -> None:
         """Refuse a setting that the others leave with no effect on any cell."""
-        kinds = {medium.kind for medium in settings.channels}
+        kinds = {spec.kind for spec in settings.channels}
         needs = {
             "snr_db": ("a channel other than none", kinds != {"none"} or settings.snr_db == (math.inf,)),
             "equalizer": ("the channel awgn, rayleigh or rician", bool(kinds & set(CHANNELS))),
@@ -123,18 +123,18 @@ class Study(ABC):
 
     def channel(self, cell: Cell, repeat: int, first_frame: int) -> AnyChannel:
         """The channel for the frames from `first_frame` on. All cells meet the same draws, scaled to their SNR."""
-        medium, first_frame = self._media[cell.channel], repeat * _REPEAT_STRIDE + first_frame
-        if medium.kind is not None:
-            return self.named_channel(medium.kind, cell.snr_db, first_frame)
-        channel = watched(medium.custom(cell.snr_db, self.settings.seed, first_frame))
-        return channel if medium.seeded else in_turn(channel, last=repeat == self.settings.repeats - 1)
+        spec, first_frame = self._channel_specs[cell.channel], repeat * _REPEAT_STRIDE + first_frame
+        if spec.kind is not None:
+            return self.named_channel(spec.kind, cell.snr_db, first_frame)
+        channel = watched(spec.custom(cell.snr_db, self.settings.seed, first_frame))
+        return channel if spec.seeded else in_turn(channel, last=repeat == self.settings.repeats - 1)
 
     def _where(self, names: Sequence[str]) -> str:
         """For a caption's claim that holds only in the channels with these names."""
-        return "" if len(names) == len(self._media) else f" in {', '.join(names)}"
+        return "" if len(names) == len(self._channel_specs) else f" in {', '.join(names)}"
 
     def _stage_remark(self) -> str:
-        stages = [medium.name for medium in self.settings.channels if medium.is_stage]
+        stages = [spec.name for spec in self.settings.channels if spec.is_stage]
         return f" Es is the energy before the stage{self._where(stages)}." if stages else ""
 
 

@@ -16,7 +16,7 @@ from runtime.bundle.config import Precision, Shortcuts
 from runtime.models import part
 
 
-class Source(NamedTuple):
+class Checkpoint(NamedTuple):
     """What a bundle is made from: a `Network`, and its tokenizer's `definition`. `shortcuts` may be yet to be found."""
 
     model: Any
@@ -26,18 +26,18 @@ class Source(NamedTuple):
     shortcuts: Shortcuts | None = None
 
 
-def new_source(model: Network, tokenizer: TokenizerKind | None, definition: str, origin: str) -> Source:
+def new_checkpoint(model: Network, tokenizer: TokenizerKind | None, definition: str, origin: str) -> Checkpoint:
     """The source of a model that no bundle holds yet. One with no text has no tokenizer and an empty definition."""
     model.cpu()
     identity = hashlib.sha256(_weights_file(model) + (model.config.model_dump_json() + definition).encode())
-    return Source(model, tokenizer, definition, {"source": origin, IDENTITY: identity.hexdigest()})
+    return Checkpoint(model, tokenizer, definition, {"source": origin, IDENTITY: identity.hexdigest()})
 
 
-def bundle_source(path: Path, model: str | None = None) -> Source:
+def read_checkpoint(path: Path, model: str | None = None) -> Checkpoint:
     bundle = Bundle(path, graphs=False, model=model)
     manifest = bundle.manifest
     definition = bundle.file(TOKENIZER).read_text("utf-8") if manifest.tokenizer else ""
-    return Source(load_model(bundle), manifest.tokenizer, definition, manifest.provenance, manifest.shortcuts)
+    return Checkpoint(load_model(bundle), manifest.tokenizer, definition, manifest.provenance, manifest.shortcuts)
 
 
 def load_model(bundle: Bundle) -> Any:
@@ -61,7 +61,7 @@ def _weights_file(model: torch.nn.Module) -> bytes:
 
 
 def save_bundle(
-    source: Source, out: Path, graphs: Mapping[Precision, Mapping[str, bytes]] | None = None
+    source: Checkpoint, out: Path, graphs: Mapping[Precision, Mapping[str, bytes]] | None = None
 ) -> Path | None:
     """Write a bundle, with the given graphs of its stages. Returns where `out`'s old content was kept, if it was."""
     graphs = graphs or {}

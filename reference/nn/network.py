@@ -72,7 +72,7 @@ class Network(nn.Module):
         """Raise `ParityError` unless `engine` reproduces what `golden` gave."""
         golden.check_calls(engine, expected)
 
-    def rehearsals(self, engine: StageEngine, expected: Mapping[str, np.ndarray]) -> Iterator[None]:
+    def sample_runs(self, engine: StageEngine, expected: Mapping[str, np.ndarray]) -> Iterator[None]:
         """Run every stage as it is really used, and yield after each kind of use."""
         self.check(engine, expected)
         yield

@@ -10,20 +10,20 @@ from torch import Tensor, nn
 from reference.nn.network import Network, seeded
 from reference.nn.output import OutputLayer, output_layer
 from reference.nn.stages import Axes, Stage
-from reference.nn.transformer import Entries, Transformer, additive_mask, prefix_mask
-from runtime.bundle.config import END, PAD, PRECISIONS, SequenceConfig
+from reference.nn.transformer import KeysValues, Transformer, additive_mask, prefix_mask
+from runtime.bundle.config import EOS, PAD, PRECISIONS, SequenceConfig
 from runtime.decoding.search import Search
 from runtime.engines import golden
 from runtime.engines.base import PRUNED, UPDATED, StageEngine
 from runtime.engines.golden import Golden
-from runtime.engines.staged import StagedChain
+from runtime.engines.staged import StagedPipeline
 
 FRAME, WINDOW = ("batch", "length"), ("batch", "window")
 _CERTAIN = 0.6  # a half, and room for rounding
 
 
-def _entries(tensors: Mapping[str, Tensor], names: Sequence[str]) -> list[Entries]:
-    return [Entries(tensors[k], tensors[v]) for k, v in zip(names[::2], names[1::2], strict=True)]
+def _keys_values(tensors: Mapping[str, Tensor], names: Sequence[str]) -> list[KeysValues]:
+    return [KeysValues(tensors[k], tensors[v]) for k, v in zip(names[::2], names[1::2], strict=True)]
 
 
 class SequenceNetwork(Network):
@@ -42,11 +42,11 @@ class SequenceNetwork(Network):
     def dtype(self) -> torch.dtype:
         return self.output.weight.dtype
 
-    def entries(self, source: Tensor) -> list[Entries]:
+    def cross_attention(self, source: Tensor) -> list[KeysValues]:
         """What each decoder layer attends to."""
         return []
 
-    def trial(self, wide: bool) -> tuple[Tensor, Tensor]:
+    def synthetic_inputs(self, wide: bool) -> tuple[Tensor, Tensor]:
         """Made-up tokens and the source that they give: short ones first, or if `wide`, the whole range of use."""
         raise NotImplementedError
 
@@ -54,7 +54,7 @@ class SequenceNetwork(Network):
         """What the `transmit` stage gives, where there is one."""
         return torch.zeros(len(tokens), 0)
 
-    def hidden(self, tokens: Tensor, memory: Sequence[Entries], lengths: Tensor) -> Tensor:
+    def hidden(self, tokens: Tensor, memory: Sequence[KeysValues], lengths: Tensor) -> Tensor:
         """The decoder's last states behind each of `tokens[batch, length]`, with no cache."""
         batch, length = tokens.shape
         positions = torch.arange(length, device=tokens.device)
@@ -63,9 +63,9 @@ class SequenceNetwork(Network):
 
     def forward(self, source: Tensor, lengths: Tensor, tokens: Tensor) -> Tensor:
         """Logits `[batch, length, vocabulary]` behind `tokens`, for sources of `lengths` tokens."""
-        return self.output(self.hidden(tokens, self.entries(source), lengths)).unflatten(0, tokens.shape)
+        return self.output(self.hidden(tokens, self.cross_attention(source), lengths)).unflatten(0, tokens.shape)
 
-    def _memory_mask(self, memory: Sequence[Entries], lengths: Tensor | None) -> Tensor | None:
+    def _memory_mask(self, memory: Sequence[KeysValues], lengths: Tensor | None) -> Tensor | None:
         return prefix_mask(lengths, memory[0].keys.shape[2], self.dtype) if memory and lengths is not None else None
 
     def layer_axes(self, kind: str, slots: str) -> dict[str, Axes]:
@@ -79,9 +79,11 @@ class SequenceNetwork(Network):
         memory, cache = {} if prompted else self.layer_axes("memory", "length"), self.layer_axes("cache", "cached")
 
         def advance(tokens: Tensor, positions: Tensor, slots: Tensor, visible: Tensor, **state: Tensor) -> Tensor:
-            entries, mask = _entries(state, list(memory)), additive_mask(visible, self.dtype)
-            memory_mask = self._memory_mask(entries, state.get("lengths"))
-            return self.decoder(tokens, positions, mask, entries, memory_mask, _entries(state, list(cache)), slots)
+            cross_attention, mask = _keys_values(state, list(memory)), additive_mask(visible, self.dtype)
+            memory_mask = self._memory_mask(cross_attention, state.get("lengths"))
+            return self.decoder(
+                tokens, positions, mask, cross_attention, memory_mask, _keys_values(state, list(cache)), slots
+            )
 
         def decode(output: OutputLayer, **inputs: Tensor) -> tuple[Tensor, ...]:
             return output.pick(advance(**inputs)).reshape(inputs["tokens"].shape), *(inputs[name] for name in cache)
@@ -108,19 +110,19 @@ class SequenceNetwork(Network):
         return stages
 
     def golden(self) -> dict[str, np.ndarray]:
-        """Three of the trial's frames, decoded with no cache and no guess, as no engine does.
+        """Three of the synthetic frames, decoded with no KV cache and no draft, as no engine does.
 
         They are the last two and the likeliest of the others, in the hope that it is certain.
         """
         with seeded(1):
-            tokens, source = self.trial(wide=False)
-            memory, prompted = self.entries(source), self.config.source == "prompt"
+            tokens, source = self.synthetic_inputs(wide=False)
+            memory, prompted = self.cross_attention(source), self.config.source == "prompt"
             decoded = tokens if prompted else tokens[:, :1]
             margin, score = torch.full(decoded.shape, torch.inf), torch.zeros(len(tokens))
             while decoded.shape[1] < self.config.max_tokens:
                 hidden = self.hidden(decoded, memory, (tokens != PAD).sum(1)).unflatten(0, decoded.shape)
                 logits, words = self.output(hidden[:, -1]).log_softmax(1).topk(2)
-                ended = (decoded == END).any(1, keepdim=True)
+                ended = (decoded == EOS).any(1, keepdim=True)
                 decoded = torch.cat([decoded, words[:, :1].int().masked_fill(ended, PAD)], 1)
                 margin = torch.cat([margin, (logits[:, :1] - logits[:, 1:]).masked_fill(ended, torch.inf)], 1)
                 score += logits[:, 0].masked_fill(ended[:, 0], 0)
@@ -129,9 +131,9 @@ class SequenceNetwork(Network):
             return Golden(*(field[kept].contiguous().numpy() for field in fields))._asdict()
 
     def check(self, engine: StageEngine, expected: Mapping[str, np.ndarray]) -> None:
-        golden.check(StagedChain(engine, self.config), Golden(**expected), len(expected["tokens"]))
+        golden.check(StagedPipeline(engine, self.config), Golden(**expected), len(expected["tokens"]))
 
-    def rehearsals(self, engine: StageEngine, expected: Mapping[str, np.ndarray]) -> Iterator[None]:
+    def sample_runs(self, engine: StageEngine, expected: Mapping[str, np.ndarray]) -> Iterator[None]:
         """A batch first, and then one frame of the least length."""
         tokens, source = expected["tokens"], expected["received"]
         least = tokens.shape[1] if self.config.source == "prompt" else 2
@@ -140,16 +142,16 @@ class SequenceNetwork(Network):
 
     def calibrate(self, engine: StageEngine) -> None:
         with seeded(2):
-            tokens, source = self.trial(wide=True)
+            tokens, source = self.synthetic_inputs(wide=True)
         for _ in self._uses(engine, tokens.numpy(), source.numpy(), 3):
             pass
 
     def _uses(self, engine: StageEngine, tokens: np.ndarray, source: np.ndarray, stride: int) -> Iterator[None]:
-        chain, lengths = StagedChain(engine, self.config), (tokens != PAD).sum(1, dtype=np.int32)
+        pipeline, lengths = StagedPipeline(engine, self.config), (tokens != PAD).sum(1, dtype=np.int32)
         if self.config.source == "symbols":
-            chain.transmit(tokens)
-        chain.receive(source, lengths, Search())
+            pipeline.transmit(tokens)
+        pipeline.receive(source, lengths, Search())
         yield
         if self.config.source != "prompt":
-            chain.receive(source[::stride], lengths[::stride], Search(3))
+            pipeline.receive(source[::stride], lengths[::stride], Search(3))
             yield

@@ -14,16 +14,16 @@ from torch.nn import functional
 from runtime.bundle.config import PAD, LayerConfig
 from runtime.bundle.positions import sinusoids
 
-HIDDEN = -32000.0  # a score that gets no weight: half of fp16's range, so that adding another to it cannot overflow
+MASK_VALUE = -32000.0  # a score that gets no weight: half of fp16's range, so that adding another to it cannot overflow
 
 
-class Entries(NamedTuple):
+class KeysValues(NamedTuple):
     """What attention reads: keys and values, each `[batch, heads, slots, head width]`."""
 
     keys: Tensor
     values: Tensor
 
-    def write(self, slots: Tensor, new: "Entries") -> None:
+    def write(self, slots: Tensor, new: "KeysValues") -> None:
         """Put `new` at `slots[batch, positions]`, in place."""
         batch, heads = new.keys.shape[:2]
         index = torch.broadcast_tensors(
@@ -37,7 +37,7 @@ class Entries(NamedTuple):
 
 def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
     """Turn `visible[batch, queries or 1, slots]` into what attention adds to its scores."""
-    return ((~visible).to(dtype) * HIDDEN)[:, None]
+    return ((~visible).to(dtype) * MASK_VALUE)[:, None]
 
 
 def prefix_mask(lengths: Tensor, slots: int, dtype: torch.dtype) -> Tensor:
@@ -101,8 +101,8 @@ class _Attention(nn.Module):
         x = x.reshape(batch, -1, parts * heads, self.config.head_width).transpose(1, 2)
         return x.split(heads, 1) if parts > 1 else (x,)
 
-    def attend(self, queries: Tensor, entries: Entries, mask: Tensor) -> Tensor:
-        mixed = self.mix(queries, *entries, mask, scale=self.config.head_width**-0.5)
+    def attend(self, queries: Tensor, keys_values: KeysValues, mask: Tensor) -> Tensor:
+        mixed = self.mix(queries, *keys_values, mask, scale=self.config.head_width**-0.5)
         return self.out(mixed.transpose(1, 2).reshape(-1, self.config.width))
 
 
@@ -113,11 +113,11 @@ class SelfAttention(_Attention):
         super().__init__(config)
         self.query_key_value = nn.Linear(config.width, 3 * config.width)
 
-    def forward(self, x: Tensor, mask: Tensor, cache: Entries | None, slots: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor, cache: KeysValues | None, slots: Tensor | None) -> Tensor:
         queries, keys, values = self.split(self.query_key_value(x), mask.shape[0], 3)
         if cache is None or slots is None:
-            return self.attend(queries, Entries(keys, values), mask)
-        cache.write(slots, Entries(keys, values))
+            return self.attend(queries, KeysValues(keys, values), mask)
+        cache.write(slots, KeysValues(keys, values))
         return self.attend(queries, cache, mask)
 
 
@@ -129,10 +129,10 @@ class CrossAttention(_Attention):
         self.query = nn.Linear(config.width, config.width)
         self.key_value = nn.Linear(config.width, 2 * config.width)
 
-    def entries(self, memory: Tensor, batch: int) -> Entries:
-        return Entries(*self.split(self.key_value(memory), batch, 2))
+    def keys_values(self, memory: Tensor, batch: int) -> KeysValues:
+        return KeysValues(*self.split(self.key_value(memory), batch, 2))
 
-    def forward(self, x: Tensor, memory: Entries, mask: Tensor) -> Tensor:
+    def forward(self, x: Tensor, memory: KeysValues, mask: Tensor) -> Tensor:
         return self.attend(self.split(self.query(x), mask.shape[0], 1)[0], memory, mask)
 
 
@@ -166,9 +166,9 @@ class Layer(nn.Module):
         self,
         x: Tensor,
         mask: Tensor,
-        memory: Entries | None = None,
+        memory: KeysValues | None = None,
         memory_mask: Tensor | None = None,
-        cache: Entries | None = None,
+        cache: KeysValues | None = None,
         slots: Tensor | None = None,
     ) -> Tensor:
         x = self.attention(x, mask, cache, slots)
@@ -200,18 +200,18 @@ class Transformer(nn.Module):
         mask = additive_mask((tokens != PAD)[:, None], self.embedding.tokens.weight.dtype)
         return self(tokens, torch.arange(tokens.shape[1], device=tokens.device), mask)
 
-    def memory_entries(self, memory: Tensor, batch: int) -> list[Entries]:
+    def cross_keys_values(self, memory: Tensor, batch: int) -> list[KeysValues]:
         """Each layer's keys and values for `memory[rows, width]`."""
-        return [m.entries(memory, batch) for m in self.modules() if isinstance(m, CrossAttention)]
+        return [m.keys_values(memory, batch) for m in self.modules() if isinstance(m, CrossAttention)]
 
     def forward(
         self,
         tokens: Tensor,
         positions: Tensor,
         mask: Tensor,
-        memory: Sequence[Entries] = (),
+        memory: Sequence[KeysValues] = (),
         memory_mask: Tensor | None = None,
-        cache: Sequence[Entries] = (),
+        cache: Sequence[KeysValues] = (),
         slots: Tensor | None = None,
     ) -> Tensor:
         """Hidden states `[batch * length, width]` for `tokens[batch, length]`.

@@ -16,7 +16,7 @@ from runtime.bundle import IDENTITY
 from runtime.errors import InputError
 from runtime.io.files import exists, replace_file
 
-Checkpoint = tuple[dict[str, Tensor], dict[str, Any]]
+SavedPhase = tuple[dict[str, Tensor], dict[str, Any]]
 
 
 class Folder(Record):
@@ -82,7 +82,7 @@ class Folder(Record):
         replace_file(self._file(phase), safetensors.torch.save(apart, {"facts": json.dumps(facts)}))
         self._used.add(self._file(phase).name)
 
-    def load(self, phase: str) -> Checkpoint | None:
+    def load(self, phase: str) -> SavedPhase | None:
         if not exists(path := self._file(phase)):
             return None
         self._used.add(path.name)

@@ -12,7 +12,7 @@ import torch.distributed
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from reference.bundle.checkpoint import Source, save_bundle
+from reference.bundle.checkpoint import Checkpoint, save_bundle
 from reference.bundle.writer import require_destination
 from reference.training.folder import Folder
 from reference.training.run import Run
@@ -54,7 +54,7 @@ def train(
         if not needed[0]:
             return
         try:
-            source = train_source(model, settings, run)
+            source = train_checkpoint(model, settings, run)
         except KeyboardInterrupt:
             run.note("Interrupted. The same command with --resume goes on from the last checkpoint.")
             raise
@@ -67,12 +67,12 @@ def train(
                 run.note(f"The loss log and its plot are in {folder.path}.")
 
 
-def train_source(model: str, settings: Any, run: Run) -> Source:
+def train_checkpoint(model: str, settings: Any, run: Run) -> Checkpoint:
     """The trained model, on the CPU and ready for inference. The caller's random state is left alone."""
     with torch.random.fork_rng([run.device] if run.device.type == "cuda" else []):
         run.reseed("start")
         try:
-            source: Source = part("reference", model, "training").train(settings, run)
+            source: Checkpoint = part("reference", model, "training").train(settings, run)
         except ValidationError as error:
             raise InputError(f"Bad settings: {explain(error)}.") from None
         except RuntimeError as error:

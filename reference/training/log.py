@@ -1,4 +1,4 @@
-"""The loss log, as CSV and as a plot. A row has a `phase`, a `step`, a `loss` and the validation's figures."""
+"""The loss log, as CSV and as a plot. A row has a `phase`, a `step`, a `loss` and the validation's metrics."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ def as_csv(rows: Sequence[Row]) -> bytes:
 
 
 def as_plot(rows: Sequence[Row]) -> bytes:
-    """A panel for each figure. Phases follow each other, and those that differ only in a number share a line."""
+    """A panel for each metric. Phases follow each other, and those that differ only in a number share a line."""
     from matplotlib.figure import Figure
 
     lines: dict[str, dict[str, list[tuple[int, float]]]] = {name: {} for name in _columns(rows)[2:]}

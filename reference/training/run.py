@@ -10,7 +10,7 @@ import torch
 import torch.distributed
 from torch import Tensor
 
-from reference.training.folder import Checkpoint, Folder
+from reference.training.folder import Folder, SavedPhase
 from reference.training.learner import Learner, under
 from reference.training.schedule import Schedule
 from reference.training.task import Step, Task
@@ -60,7 +60,7 @@ class Run:
     def fit(
         self, phase: str, task: Task, schedule: Schedule, companion: tuple[Task, Schedule] | None = None
     ) -> dict[str, float]:
-        """Train `task` on the run's device, and leave it there in its best state. Returns that state's figures.
+        """Train `task` on the run's device, and leave it there in its best state. Returns that state's metrics.
 
         `phase` is unique within the run. A `companion`, such as a critic, takes a step after each of the task's.
         Whether the phase is trained or restored, PyTorch's generator is left in the same state.
@@ -78,10 +78,10 @@ class Run:
         with self._progress(phase, done, schedule.steps) as progress, torch.enable_grad():
             for stop in (stop for stop in schedule.stops() if stop > done):
                 loss = self._train(phase, learners, range(done, stop), schedule.steps, progress)
-                figures, done = self._validate(phase, task, stop), stop
-                if not best or not figures or _first(figures) < _first(facts["best"]):
-                    best, facts["best"] = {name: x.clone() for name, x in task.state_dict().items()}, figures
-                rows.append({"phase": phase, "step": stop, "loss": loss} | figures)
+                metrics, done = self._validate(phase, task, stop), stop
+                if not best or not metrics or _first(metrics) < _first(facts["best"]):
+                    best, facts["best"] = {name: x.clone() for name, x in task.state_dict().items()}, metrics
+                rows.append({"phase": phase, "step": stop, "loss": loss} | metrics)
                 self.history.append(rows[-1])
                 self._save(phase, learners if stop < schedule.steps else [], best, facts)
                 shown = ", ".join(f"{name.replace('_', ' ')} {x:.4g}" for name, x in list(rows[-1].items())[2:])
@@ -112,13 +112,13 @@ class Run:
     def _validate(self, phase: str, task: Task, step: int) -> dict[str, float]:
         self.reseed(phase, "validation")
         with torch.no_grad():
-            figures = {name: float(value) for name, value in task.eval().validate().items()}
+            metrics = {name: float(value) for name, value in task.eval().validate().items()}
             sums = [float(parameter.sum()) for parameter in task.parameters()]
-        _require_finite(phase, step, *sums, *figures.values())
+        _require_finite(phase, step, *sums, *metrics.values())
         task.train()
-        return figures
+        return metrics
 
-    def _checkpoint(self, phase: str) -> Checkpoint | None:
+    def _checkpoint(self, phase: str) -> SavedPhase | None:
         """The first process reads it for all, which need share no file system."""
         found = [self._folder.load(phase) if self._folder and not self.rank else None]
         if self.processes > 1:
@@ -143,8 +143,8 @@ class Run:
             yield progress
 
 
-def _first(figures: dict[str, float]) -> float:
-    return next(iter(figures.values()))
+def _first(metrics: dict[str, float]) -> float:
+    return next(iter(metrics.values()))
 
 
 def _require_finite(phase: str, step: int, *values: float) -> None:

@@ -31,7 +31,7 @@ class TransformerSettings(TrainingSettings):
     validations: int = Field(default=30, ge=1, le=10000, description="How often to validate and save a checkpoint.")
     tokenizer: Literal["bpe", "words"] = Field(default="bpe", description="Byte-level BPE, or whole words.")
     vocabulary: int = Field(ge=260, le=1 << 20, description="The most tokens in the vocabulary.")
-    max_tokens: int = Field(description="The most tokens in a sequence, with both marks.")
+    max_tokens: int = Field(description="The most tokens in a sequence, with BOS and EOS.")
     encoder_layers: int = Field(description="Layers in the encoder.")
     decoder_layers: int = Field(description="Layers in the decoder.")
     width: int = Field(description="The width of every layer.")

@@ -33,5 +33,5 @@ class Task(nn.Module):
         raise NotImplementedError
 
     def validate(self) -> dict[str, float]:
-        """Figures on held-out data. The state with the lowest first figure is kept, or with none, the last state."""
+        """Metrics on held-out data. The state with the lowest first metric is kept, or with none, the last state."""
         return {}

@@ -36,7 +36,7 @@ class FramesBlock(Block):
 class Transmitter(FramesBlock):
     """A link's transmitter, on the link's engine. It passes no gradient.
 
-    Input: strings, or a tensor of tokens `[frames, positions]` with both marks and 0 as padding.
+    Input: strings, or a tensor of tokens `[frames, positions]` with BOS and EOS and 0 as padding.
     Output: `Frames` of tensors, on the device of the tokens if they are a tensor, and else on `device`.
     """
 

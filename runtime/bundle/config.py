@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from runtime.errors import EngineUnavailableError
 
-PAD, START, END = 0, 1, 2
+PAD, BOS, EOS = 0, 1, 2
 MAX_BEAM = 32
 MAX_FUSED_WIDTH = 512
 
@@ -61,7 +61,7 @@ class Architecture(Frozen):
 
 
 class SequenceConfig(Architecture):
-    """A model with a Transformer decoder, whose sequences hold `max_tokens`, marks included.
+    """A model with a Transformer decoder, whose sequences hold `max_tokens`, BOS and EOS included.
 
     The decoder's `source` is received symbols, an encoder's tokens, or a prompt in its own sequence.
     """
@@ -123,16 +123,16 @@ class DeepSCConfig(EncoderDecoderConfig):
 class Shortcuts(Frozen):
     """What `export` found to make decoding faster. Neither changes a result.
 
-    `shortlist` is how many of the output layer's longest rows usually suffice to prove which word
-    is best, or 0 where all are needed. `guess_width` is the guess head's hidden size, or 0 where
-    the output layer guesses straight from the channel decoder's output.
+    `shortlist` is how many of the output layer's longest rows usually suffice to prove which token
+    is best, or 0 where all are needed. `guess_width` is the draft head's hidden size, or 0 where
+    the output layer drafts straight from the channel decoder's output.
     """
 
     shortlist: int = Field(default=0, ge=0, multiple_of=256)
     guess_width: int = Field(default=0, ge=0, le=65536)
 
 
-# The guess head reads this many tokens' symbols, from half as many before its own.
-GUESS_WINDOW = 8
+# The draft head reads this many tokens' symbols, from half as many before its own.
+DRAFT_WINDOW = 8
 # A token whose received values pass this, 36 dB over the signal, is scaled down to fit fp16.
 PEAK_VALUE = 64.0

@@ -20,7 +20,9 @@ Texts = Annotated[
 ]
 TextFile = Annotated[Path | None, typer.Option(help="A UTF-8 file, plain or .gz, with one text a line.")]
 BundlePath = Annotated[Path, typer.Option(help="The model's folder, as python -m export wrote it.")]
-Engine = Annotated[str, typer.Option(help="fused, trt or onnx-cuda on a GPU, onnx on a CPU; auto takes the fastest.")]
+EngineName = Annotated[
+    str, typer.Option(help="fused, trt or onnx-cuda on a GPU, onnx on a CPU; auto takes the fastest.")
+]
 EnginePrecision = Annotated[Precision | None, typer.Option(help="By default the engine's own. Export adds others.")]
 Threads = Annotated[int | None, typer.Option(help="CPU cores to use; by default all that the process may.")]
 Beam = Annotated[int, typer.Option(help=f"Beam width, up to {MAX_BEAM}; 1 is greedy.")]

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
 from runtime.arrays import Array, namespace, resized
-from runtime.bundle.config import END, PAD, SequenceConfig
+from runtime.bundle.config import EOS, PAD, SequenceConfig
 from runtime.decoding import search as searches
 from runtime.decoding.search import Search
 from runtime.engines.base import StageEngine
@@ -23,7 +23,7 @@ def decode(
 ) -> Array:
     """The tokens that `search` finds. Where a pass has an `overhead`, greedy search starts from a guess.
 
-    A prompt's guess is its last token. That of symbols is what `guess` gives, with the end mark at the frame's length.
+    A prompt's guess is its last token. That of symbols is what `guess` gives, with EOS at the frame's length.
     """
     xp, length = namespace(source), config.max_tokens
     columns = xp.arange(length, device=source.device)
@@ -31,7 +31,7 @@ def decode(
         words = source[:, xp.where(columns < source.shape[1], columns, -1)]
         return searches.greedy(decoder, words, overhead, source.shape[1])
     if config.source == "symbols" and search.beam == 1 and overhead:
-        words = xp.where(columns >= lengths[:, None] - 1, END, resized(guess(), length))
+        words = xp.where(columns >= lengths[:, None] - 1, EOS, resized(guess(), length))
         return searches.greedy(decoder, words, overhead)
     blank = xp.zeros((len(source), length), dtype=xp.int32, device=source.device)
     if search.beam > 1:
@@ -65,12 +65,12 @@ class CachedDecoder(searches.Decoder):
     def best(self, tokens: Array, positions: Array) -> Array:
         return self._in_order(tokens, positions)[0]
 
-    def top(self, tokens: Array, positions: Array, lineage: Array) -> tuple[Array, Array]:
+    def top(self, tokens: Array, positions: Array, ancestry: Array) -> tuple[Array, Array]:
         xp = namespace(tokens)
         self._reserve(1)
         positions = xp.astype(positions, xp.int32)
         slots = positions * self._beam + xp.arange(self._beam, dtype=xp.int32, device=tokens.device)
-        visible = resized(lineage, self._slots, axis=2)
+        visible = resized(ancestry, self._slots, axis=2)
         scores, words, *_ = self._run(tokens=tokens, positions=positions, slots=slots, visible=visible)
         return scores, words
 

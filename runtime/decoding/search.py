@@ -1,6 +1,6 @@
 """Greedy and beam search over a cached decoder, on NumPy arrays or on tensors.
 
-Sequences are int32 `[batch, length]`: the start mark, tokens up to the first end mark, then padding.
+Sequences are int32 `[batch, length]`: BOS, tokens up to the first end mark, then padding.
 """
 
 import math
@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple, Protocol
 
 from runtime.arrays import Array, namespace, resized
-from runtime.bundle.config import END, MAX_BEAM, PAD, START
+from runtime.bundle.config import BOS, EOS, MAX_BEAM, PAD
 from runtime.errors import InputError
 
 _PROOF_MARGIN = 0.1  # in log-probability, for rounding
@@ -46,12 +46,12 @@ class Guessing(NamedTuple):
 class Beams(NamedTuple):
     """Beam search, with the `best` finished score and its `result`. A dead hypothesis scores minus infinity.
 
-    `lineage[batch, beam, slots]` marks the cache slots that each hypothesis descends from.
+    `ancestry[batch, beam, slots]` marks the cache slots that each hypothesis descends from.
     """
 
     history: Array
     scores: Array
-    lineage: Array
+    ancestry: Array
     best: Array
     result: Array
     position: Array
@@ -77,7 +77,7 @@ class Decoder(Protocol):
     def best(self, tokens: Array, positions: Array) -> Array:
         """The likeliest token behind each of `tokens[batch, window]`, cached at slots `positions`."""
 
-    def top(self, tokens: Array, positions: Array, lineage: Array) -> tuple[Array, Array]:
+    def top(self, tokens: Array, positions: Array, ancestry: Array) -> tuple[Array, Array]:
         """Log-probabilities and ids, `[batch, beam, beam]`, of the likeliest tokens behind `tokens[batch, beam]`.
 
         Hypothesis `i` is cached at slot `position * beam + i`, and sees the slots that its lineage marks.
@@ -101,14 +101,14 @@ def _leading(mask: Array) -> Array:
 
 def _verify(decoder: Decoder, state: Guessing, window: int, given: int) -> tuple[Guessing, Summary]:
     """Check `window` guesses. Predictions are final up to and including the first that differs from its guess."""
-    guesses, before, _ = state
-    xp, device, last = namespace(guesses), guesses.device, guesses.shape[1] - 2
-    rows, columns = xp.arange(len(guesses), device=device)[:, None], xp.arange(last + 1, device=device)
+    drafts, before, _ = state
+    xp, device, last = namespace(drafts), drafts.device, drafts.shape[1] - 2
+    rows, columns = xp.arange(len(drafts), device=device)[:, None], xp.arange(last + 1, device=device)
     positions = xp.minimum(before[:, None] + columns[:window], columns[-1])
-    predicted, following = decoder.best(guesses[rows, positions], positions), (rows, positions + 1)
-    guessed, tokens = guesses[following], guesses + 0
+    predicted, following = decoder.best(drafts[rows, positions], positions), (rows, positions + 1)
+    guessed, tokens = drafts[following], drafts + 0
     tokens[following] = predicted = xp.where(following[1] < given, guessed, predicted) if given else predicted
-    failed, ends = before + 1 + _leading(predicted == guessed), _leading(tokens[:, :last] != END)
+    failed, ends = before + 1 + _leading(predicted == guessed), _leading(tokens[:, :last] != EOS)
     accepted = xp.minimum(xp.minimum(failed, before + window), ends)
     missing, misses = ends - accepted, xp.count_nonzero(accepted == failed)
     summary = xp.count_nonzero(missing), missing.max(), (accepted - before).sum(), misses
@@ -120,26 +120,26 @@ def _extend(decoder: Decoder, state: Beams, length_penalty: float) -> tuple[Beam
 
     A hypothesis that can no longer beat it is dropped, which changes no result.
     """
-    history, scores, lineage, best, result, position = state
+    history, scores, ancestry, best, result, position = state
     xp, device, (batch, width, length) = namespace(history), history.device, history.shape
     rows, beams, steps = xp.arange(batch, device=device)[:, None], xp.arange(width, device=device), length - 1
-    lineage = lineage | (xp.arange(lineage.shape[2], device=device) == (position * width + beams)[:, :, None])
-    log_probabilities, words = decoder.top(history[rows, beams, position], position + 0 * beams, lineage)
+    ancestry = ancestry | (xp.arange(ancestry.shape[2], device=device) == (position * width + beams)[:, :, None])
+    log_probabilities, words = decoder.top(history[rows, beams, position], position + 0 * beams, ancestry)
     totals = xp.reshape(scores[:, :, None] + log_probabilities, (batch, -1))
     chosen = xp.argsort(-totals, axis=1, stable=True)[:, :width]
     parents, position = (rows, chosen // words.shape[2]), position + 1
     scores, words = totals[rows, chosen], xp.reshape(words, totals.shape)[rows, chosen]
     history = xp.where(xp.arange(length, device=device) == position[:, :, None], words[:, :, None], history[parents])
 
-    ended, lineage = (words == END) | (position == steps), lineage[parents]
+    ended, ancestry = (words == EOS) | (position == steps), ancestry[parents]
     if decoder.shrinks and not xp.count_nonzero(ended) + xp.count_nonzero(best != -math.inf):
-        return Beams(history, scores, lineage, best, result, position), [batch]
+        return Beams(history, scores, ancestry, best, result, position), [batch]
     final = xp.where(ended, scores / xp.astype(position, xp.float32) ** length_penalty, -math.inf)
     winner = rows[:, 0], xp.argmax(final, axis=1)
     result = xp.where((final[winner] > best)[:, None], history[winner], result)
     best = xp.maximum(best, final[winner])
     scores = xp.where(ended | (scores / steps**length_penalty <= best[:, None]), -math.inf, scores)
-    return Beams(history, scores, lineage, best, result, position), [xp.count_nonzero((scores > -math.inf).any(1))]
+    return Beams(history, scores, ancestry, best, result, position), [xp.count_nonzero((scores > -math.inf).any(1))]
 
 
 def _worth_dropping(decoder: Decoder, unfinished: int, batch: int) -> bool:
@@ -174,12 +174,12 @@ def greedy(decoder: Decoder, guess: Array, pass_overhead: int, prompt: int = 0) 
 
     Each pass checks a window of guesses, sized by how often guesses have held and by the pass's fixed
     cost in tokens. A window of 1 is plain cached stepping, which bad guesses get.
-    The first `prompt` tokens of `guess` are given, in place of the start mark, and go through in one pass.
+    The first `prompt` tokens of `guess` are given, in place of BOS, and go through in one pass.
     """
     xp, last = namespace(guess), guess.shape[1] - 1
     columns, owners = xp.arange(last + 1, device=guess.device), xp.arange(len(guess), device=guess.device)
-    tokens, result = guess if prompt else xp.where(columns == 0, START, guess), xp.zeros_like(guess)
-    state = Guessing(resized(tokens, last + 2), xp.zeros_like(owners), _leading(tokens[:, :last] != END))
+    tokens, result = guess if prompt else xp.where(columns == 0, BOS, guess), xp.zeros_like(guess)
+    state = Guessing(resized(tokens, last + 2), xp.zeros_like(owners), _leading(tokens[:, :last] != EOS))
     hits, misses, longest = 1.0, 0.01, int(state.ends.max())
     step = partial(_verify, given=prompt)
     while len(owners):
@@ -200,12 +200,12 @@ def stepping(decoder: Decoder, blank: Array) -> Array:
         return greedy(decoder, blank, 0)
     xp = namespace(blank)
     owners, result = xp.arange(len(blank), device=blank.device), xp.zeros_like(blank)
-    result[:, 0] = START
-    state = _Stepping(result[:, :1], xp.zeros_like(blank[:, :1]), result[:, :1] == START)
+    result[:, 0] = BOS
+    state = _Stepping(result[:, :1], xp.zeros_like(blank[:, :1]), result[:, :1] == BOS)
     for position in range(1, blank.shape[1]):
         words = decoder.best(state.words, state.positions) * state.live
         result[owners, position] = words[:, 0]
-        state = _Stepping(words, state.positions + 1, state.live & (words != END))
+        state = _Stepping(words, state.positions + 1, state.live & (words != EOS))
         if _worth_dropping(decoder, int(xp.count_nonzero(state.live)), len(owners)):
             state, owners = _without(decoder, state, owners, ~state.live[:, 0])
             if not len(owners):
@@ -221,13 +221,13 @@ def unbeatable(sequences: Array, log_probabilities: Array, words: Array, length_
     one's whole probability, this one leads the beam at every step.
     """
     xp, window, steps = namespace(sequences), words.shape[1], sequences.shape[1] - 1
-    made = xp.cumulative_sum(xp.astype(sequences[:, :window] == END, xp.int32), axis=1) == 0
+    made = xp.cumulative_sum(xp.astype(sequences[:, :window] == EOS, xp.int32), axis=1) == 0
     first = xp.where(made, log_probabilities[:, :, 0], 0)
     reached = xp.cumulative_sum(first, axis=1)
     rival = xp.max(xp.where(made, reached - first + log_probabilities[:, :, 1], -math.inf), axis=1) + _PROOF_MARGIN
     own, length = reached[:, -1], xp.astype(made.sum(1), xp.float32)
     greedy = xp.all(~made | (words[:, :, 0] == sequences[:, 1 : window + 1]), axis=1)
-    whole = xp.any(sequences[:, : window + 1] == END, axis=1) | (window == steps)
+    whole = xp.any(sequences[:, : window + 1] == EOS, axis=1) | (window == steps)
     return greedy & whole & (own > rival) & (own / length**length_penalty > rival / steps**length_penalty)
 
 
@@ -235,13 +235,13 @@ def beam(decoder: Decoder, blank: Array, width: int, length_penalty: float) -> A
     """Beam search, for as many sequences of as many tokens as `blank` holds."""
     xp, device, (batch, length) = namespace(blank), blank.device, blank.shape
     history = xp.zeros((batch, width, length), dtype=blank.dtype, device=device)
-    history[:, :, 0] = START
+    history[:, :, 0] = BOS
     scores = xp.full((batch, width), -math.inf, dtype=xp.float32, device=device)
     best = scores[:, 0] + 0
     scores[:, 0] = 0
-    lineage = xp.zeros((batch, width, length * width), dtype=xp.bool, device=device)
+    ancestry = xp.zeros((batch, width, length * width), dtype=xp.bool, device=device)
     owners, result = xp.arange(batch, device=device), xp.zeros_like(blank)
-    state = Beams(history, scores, lineage, best, xp.zeros_like(blank), xp.zeros_like(owners)[:, None])
+    state = Beams(history, scores, ancestry, best, xp.zeros_like(blank), xp.zeros_like(owners)[:, None])
     while len(owners):
         state, summary = decoder.advance(_extend, state, length_penalty)
         if _worth_dropping(decoder, int(summary[0]), len(owners)):

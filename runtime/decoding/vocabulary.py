@@ -1,8 +1,8 @@
 """The output layer, ordered so that most of it can be skipped without changing a result.
 
-A word's logit is at most its bias plus the length of its row times the length of the hidden state.
-With the longest rows first, one bound covers all later words; once the best logit so far passes
-it, they cannot win. This pays where weight decay has shrunk the rows of rare words.
+A token's logit is at most its bias plus the length of its row times the length of the hidden state.
+With the longest rows first, one bound covers all later tokens; once the best logit so far passes
+it, they cannot win. This pays where weight decay has shrunk the rows of rare tokens.
 """
 
 import math
@@ -15,10 +15,10 @@ from runtime.decoding.search import MAX_BEAM
 NO_MASS = -1e30
 
 
-class SortedWords(NamedTuple):
+class SortedVocabulary(NamedTuple):
     """`reach[i]` and `ceiling[i]` are the longest row and the largest bias from place `i` on.
 
-    `left_out` is the log of the summed exponentials of the words that are not listed.
+    `left_out` is the log of the summed exponentials of the tokens that are not listed.
     """
 
     ids: np.ndarray
@@ -29,11 +29,11 @@ class SortedWords(NamedTuple):
     left_out: float
 
 
-def sort_words(weight: np.ndarray, bias: np.ndarray, centre: bool) -> SortedWords:
-    """Sort the rows of `weight[words, width]` by falling length.
+def sort_vocabulary(weight: np.ndarray, bias: np.ndarray, centre: bool) -> SortedVocabulary:
+    """Sort the rows of `weight[vocabulary, width]` by falling length.
 
     Centring subtracts the median row, which shifts all of a position's logits alike and so changes
-    no probability. Words that never occurred in training often share that very row and one bias.
+    no probability. Tokens that never occurred in training often share that very row and one bias.
     Their logit is then a constant, and a search needs no more of them than its beam is wide.
     """
     weight, bias = weight.astype(np.float32), bias.astype(np.float32)
@@ -47,4 +47,4 @@ def sort_words(weight: np.ndarray, bias: np.ndarray, centre: bool) -> SortedWord
     ids = np.argsort(-lengths, kind="stable")[: len(bias) - len(surplus)].astype(np.int32)
     ceiling = np.maximum.accumulate(bias[ids][::-1])[::-1]
     # The slack covers rounding, in fp16 too.
-    return SortedWords(ids, weight[ids], bias[ids], lengths[ids] * 1.01, ceiling + 0.01, left_out)
+    return SortedVocabulary(ids, weight[ids], bias[ids], lengths[ids] * 1.01, ceiling + 0.01, left_out)

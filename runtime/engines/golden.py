@@ -10,7 +10,7 @@ from runtime.arrays import Array, to_numpy
 from runtime.bundle.config import PAD, Precision
 from runtime.decoding.search import Search
 from runtime.engines.base import Runner
-from runtime.engines.pipeline import Chain
+from runtime.engines.pipeline import Pipeline
 from runtime.errors import ParityError
 
 GOLDEN_FRAMES = 3
@@ -55,7 +55,7 @@ def tensor_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 
-def check(chain: Chain, golden: Golden, batch: int = 1, beam: int = 1) -> None:
+def check(chain: Pipeline, golden: Golden, batch: int = 1, beam: int = 1) -> None:
     """Raise `ParityError` unless `chain` reproduces `golden` in batches of this size."""
     tolerance = TOLERANCES[chain.precision]
     usable = np.flatnonzero(golden.certain | (beam == 1))
@@ -71,7 +71,7 @@ def check(chain: Chain, golden: Golden, batch: int = 1, beam: int = 1) -> None:
             raise _refusal(chain, f"symbols off by {error:.2g}, {wrong.sum()} of {batch} frames decoded wrongly")
 
 
-def _check_ranking(chain: Chain, golden: Golden) -> None:
+def _check_ranking(chain: Pipeline, golden: Golden) -> None:
     """With no certain frame, a beam's result is not known. What it ranks by is: each token's lead over the next."""
     decoded = golden.decoded[:, :_RANKED_TOKENS]
     leads = chain.leads(golden.received, (golden.tokens != PAD).sum(1, dtype=np.int32), decoded)
@@ -114,7 +114,7 @@ def check_calls(engine: Runner, packed: Mapping[str, np.ndarray]) -> None:
                 raise _refusal(engine, f"stage {stage} is off by {error:.2g}")
 
 
-def _refusal(engine: Chain | Runner, fault: str) -> ParityError:
+def _refusal(engine: Pipeline | Runner, fault: str) -> ParityError:
     return ParityError(
         f"The {engine.name} engine in {engine.precision} does not reproduce the bundle's golden outputs ({fault}), "
         "so it will not run. Export the model again, or choose another engine or precision."

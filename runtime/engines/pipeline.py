@@ -8,7 +8,7 @@ from runtime.channels import AnyChannel
 from runtime.decoding.search import Search
 
 
-class Chain(ABC):
+class Pipeline(ABC):
     """Works on checked input, with no empty frame except in `send`. Results come in the input's library and device.
 
     Tokens are int32 `[frames, length]`. Values are float32 `[frames, length, 2 * symbols_per_token]`,

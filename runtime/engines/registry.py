@@ -14,8 +14,8 @@ from runtime.bundle import Bundle
 from runtime.bundle.config import PRECISIONS, Architecture, Precision, SequenceConfig
 from runtime.engines.base import Runner, StageEngine, portable
 from runtime.engines.fused.support import interpreted
-from runtime.engines.pipeline import Chain
-from runtime.engines.staged import StagedChain
+from runtime.engines.pipeline import Pipeline
+from runtime.engines.staged import StagedPipeline
 from runtime.errors import BundleError, EngineUnavailableError, InputError
 
 
@@ -60,12 +60,12 @@ def _require_gpu(device: str | None, *packages: str, extra: str) -> None:
         raise EngineUnavailableError(f'it needs {" and ".join(packages)}. Install with: pip install "{extra}"')
 
 
-def on_stages(engine: StageEngine, config: Architecture) -> Chain | Runner:
+def on_stages(engine: StageEngine, config: Architecture) -> Pipeline | Runner:
     """The engine, with the shared search around it where the model needs one."""
-    return StagedChain(engine, config) if isinstance(config, SequenceConfig) else engine
+    return StagedPipeline(engine, config) if isinstance(config, SequenceConfig) else engine
 
 
-def _open_onnx(bundle: Bundle, options: EngineOptions) -> Chain | Runner:
+def _open_onnx(bundle: Bundle, options: EngineOptions) -> Pipeline | Runner:
     from runtime.engines.onnx.engine import OnnxEngine
 
     if options.device not in (None, "cpu"):
@@ -74,7 +74,7 @@ def _open_onnx(bundle: Bundle, options: EngineOptions) -> Chain | Runner:
     return on_stages(OnnxEngine(graphs, precision, options.threads), bundle.manifest.architecture)
 
 
-def _open_fused(bundle: Bundle, options: EngineOptions) -> Chain | Runner:
+def _open_fused(bundle: Bundle, options: EngineOptions) -> Pipeline | Runner:
     if options.precision not in (None, "fp16"):
         raise EngineUnavailableError(f"it computes in fp16, not in {options.precision}.")
     engine = bundle.manifest.architecture.fused_engine()
@@ -83,7 +83,7 @@ def _open_fused(bundle: Bundle, options: EngineOptions) -> Chain | Runner:
     return resolve_name(engine)(bundle, options.device)
 
 
-def _open_on_device(name: str, bundle: Bundle, options: EngineOptions) -> Chain | Runner:
+def _open_on_device(name: str, bundle: Bundle, options: EngineOptions) -> Pipeline | Runner:
     _require_gpu(options.device, "torch", "onnx", extra=".")
     from runtime.engines.cuda.opening import open_device_engine
 
@@ -92,7 +92,7 @@ def _open_on_device(name: str, bundle: Bundle, options: EngineOptions) -> Chain 
 
 
 # Fastest first.
-ENGINES: dict[str, Callable[[Bundle, EngineOptions], Chain | Runner]] = {
+ENGINES: dict[str, Callable[[Bundle, EngineOptions], Pipeline | Runner]] = {
     "fused": _open_fused,
     "trt": partial(_open_on_device, "trt"),
     "onnx-cuda": partial(_open_on_device, "onnx-cuda"),

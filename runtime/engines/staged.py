@@ -14,7 +14,7 @@ from runtime.decoding import search as searches
 from runtime.decoding.kv_cache import GrowingDecoder, Ranker, decode
 from runtime.decoding.search import Search
 from runtime.engines.base import StageEngine
-from runtime.engines.pipeline import Chain
+from runtime.engines.pipeline import Pipeline
 
 _WORTH_PROVING = 0.6
 _REMEMBERED_FRAMES = 8
@@ -22,7 +22,7 @@ _RETRY = 0.002
 _MOST_NOISE = 0.75  # under about 1 dB, stepping is faster than guessing
 
 
-class StagedChain(Chain):
+class StagedPipeline(Pipeline):
     """Sorts frames by length, so that a batch has little padding, and spreads batches over workers."""
 
     def __init__(self, engine: StageEngine, config: SequenceConfig) -> None:

@@ -13,7 +13,7 @@ from runtime.bundle import GOLDEN, IDENTITY, Bundle
 from runtime.bundle.config import Architecture, Precision, SequenceConfig
 from runtime.engines import golden
 from runtime.engines.base import Runner, StageEngine
-from runtime.engines.pipeline import Chain
+from runtime.engines.pipeline import Pipeline
 from runtime.engines.registry import EngineOptions, on_stages, open_engine
 from runtime.errors import BundleError, InputError
 from runtime.process import available_cores, visible_cores
@@ -34,7 +34,7 @@ class Model[Config: Architecture]:
 
     config_type: ClassVar[type[Any]]
 
-    def __init__(self, bundle: Bundle, engine: Chain | Runner, passed_over: Iterable[str] = ()) -> None:
+    def __init__(self, bundle: Bundle, engine: Pipeline | Runner, passed_over: Iterable[str] = ()) -> None:
         self.config: Config = bundle.config(self.config_type)
         self.engine, self.precision, self.device = engine.name, engine.precision, engine.device
         self.passed_over, self.identity = list(passed_over), bundle.manifest.provenance.get(IDENTITY, "")
@@ -126,23 +126,23 @@ class StageModel[Config: Architecture](Model[Config]):
 class SequenceModel[Config: SequenceConfig](Model[Config]):
     """A model that searches for a sequence of tokens."""
 
-    def __init__(self, bundle: Bundle, chain: Chain, passed_over: Iterable[str] = ()) -> None:
+    def __init__(self, bundle: Bundle, chain: Pipeline, passed_over: Iterable[str] = ()) -> None:
         super().__init__(bundle, chain, passed_over)
-        self._chain, self._golden = chain, golden.Golden(**bundle.tensors(GOLDEN))
+        self._pipeline, self._golden = chain, golden.Golden(**bundle.tensors(GOLDEN))
         self._checked_routes: set[tuple[int, int]] = set()
-        self._check_route(1, 1)
+        self._check_bucket(1, 1)
 
-    def _check_route(self, frames: int, beam: int) -> None:
+    def _check_bucket(self, frames: int, beam: int) -> None:
         """A GPU runs other code for another batch size or beam, and a compiler may have got any of it wrong."""
-        if (route := (self._chain.route(frames, beam), beam)) not in self._checked_routes:
-            golden.check(self._chain, self._golden, *route)
+        if (route := (self._pipeline.route(frames, beam), beam)) not in self._checked_routes:
+            golden.check(self._pipeline, self._golden, *route)
             self._checked_routes.add(route)
 
 
 class TextModel[Config: SequenceConfig](SequenceModel[Config]):
     """A model whose sequences are text."""
 
-    def __init__(self, bundle: Bundle, chain: Chain, passed_over: Iterable[str] = ()) -> None:
+    def __init__(self, bundle: Bundle, chain: Pipeline, passed_over: Iterable[str] = ()) -> None:
         super().__init__(bundle, chain, passed_over)
         self._tokenizer = bundle.tokenizer()
         self._spare_threads = True

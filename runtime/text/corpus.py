@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from runtime.bundle.config import END, PAD, START, DeepSCConfig
+from runtime.bundle.config import BOS, EOS, PAD, DeepSCConfig
 from runtime.errors import InputError
 from runtime.io.files import parsing, refuse_lfs_pointer, require_size
 from runtime.text import framing
@@ -18,7 +18,7 @@ from runtime.text.tokenizer import Tokenizer
 
 MAX_CORPUS_BYTES = 256 << 20
 MAX_LINES = 10_000_000  # short ones take twenty times their size in memory
-WORD_MARKS = ("<PAD>", "<START>", "<END>", "<UNK>")
+SPECIAL_WORDS = ("<PAD>", "<START>", "<END>", "<UNK>")
 
 
 def is_pickle(path: Path) -> bool:
@@ -50,7 +50,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def read_pickled_ids(path: Path, vocabulary: int, most_bytes: int = MAX_CORPUS_BYTES) -> tuple[np.ndarray, np.ndarray]:
-    """The sentences of a `train_data.pkl` or `test_data.pkl` as a tokenizer would give them, without marks."""
+    """The sentences of a `train_data.pkl` or `test_data.pkl` as a tokenizer would give them, without BOS and EOS."""
     require_size(path, path.stat().st_size, most_bytes)
     refuse_lfs_pointer(path)
     with parsing(path, "a pickle") as file:
@@ -62,7 +62,7 @@ def read_pickled_ids(path: Path, vocabulary: int, most_bytes: int = MAX_CORPUS_B
     for number, sentence in enumerate(sentences, 1):
         if not all(type(token) is int and 0 <= token < vocabulary for token in sentence):
             raise InputError(f"{path}, sentence {number}, has an id outside this model's {vocabulary:,} words.")
-    bare = [[token for token in sentence if token not in (PAD, START, END)] for sentence in sentences]
+    bare = [[token for token in sentence if token not in (PAD, BOS, EOS)] for sentence in sentences]
     return np.array([t for sentence in bare for t in sentence], np.int32), np.array(list(map(len, bare)), np.int64)
 
 
@@ -80,8 +80,8 @@ def read_vocabulary(path: Path) -> dict[str, int]:
     for word, index in ids.items():
         if type(index) is not int:
             raise InputError(f"{path} is not a vocabulary: the id of {word!r:.40} is {index!r:.40}, not an integer.")
-    if any(ids.get(mark) != index for index, mark in enumerate(WORD_MARKS)):
-        raise InputError(f"{path} must give ids 0 to 3 to {', '.join(WORD_MARKS)}.")
+    if any(ids.get(mark) != index for index, mark in enumerate(SPECIAL_WORDS)):
+        raise InputError(f"{path} must give ids 0 to 3 to {', '.join(SPECIAL_WORDS)}.")
     if sorted(ids.values()) != list(range(len(ids))):
         raise InputError(f"{path} must use each id from 0 to {len(ids) - 1} once.")
     return dict(sorted(ids.items(), key=lambda item: item[1]))
@@ -93,7 +93,7 @@ def cut_sentences(counts: np.ndarray, max_tokens: int) -> str:
     if not (cut := np.count_nonzero(lengths > max_tokens)):
         return ""
     return (
-        f"{cut:,} of {len(counts):,} sentences are cut into several frames. With both marks, a frame holds "
+        f"{cut:,} of {len(counts):,} sentences are cut into several frames. With BOS and EOS, a frame holds "
         f"{max_tokens} tokens and the longest sentence has {lengths.max():,}. "
         "--max-tokens sets that when a model is trained or a checkpoint is exported."
     )

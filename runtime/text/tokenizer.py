@@ -1,6 +1,6 @@
 """Texts to token ids and back, a whole batch at a time.
 
-A batch of ids is one flat array, with a count for each text. Neither holds start or end marks.
+A batch of ids is one flat array, with a count for each text. Neither holds BOS or EOS.
 """
 
 import re
@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 import tokenizers
 
-from runtime.bundle.config import END
+from runtime.bundle.config import EOS
 from runtime.errors import InputError, LossyTextWarning
 
 UNKNOWN = 3
@@ -34,7 +34,7 @@ class Tokenizer(Protocol):
         """The ids of all texts, one text after another, and how many each has."""
 
     def decode(self, ids: np.ndarray, counts: np.ndarray) -> list[str]:
-        """The inverse of `encode`. Marks and padding are left out."""
+        """The inverse of `encode`. BOS, EOS and padding are left out."""
 
 
 def _spans(counts: np.ndarray) -> "pairwise[tuple[int, int]]":
@@ -111,7 +111,7 @@ class WordTokenizer:
         self._ids[b"."] = ids.get("", UNKNOWN)
         self._words = np.full(max(ids.values()) + 1, "", object)
         self._words[list(ids.values())] = list(ids)
-        self._words[: END + 1] = ""
+        self._words[: EOS + 1] = ""
         self._shown = self._words != ""
 
     def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

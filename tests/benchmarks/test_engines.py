@@ -4,7 +4,7 @@ import pytest
 
 from bench.__main__ import SAMPLES
 from bench.parity import compare
-from bench.speed.systems import Case, Engine, Spec, open_link
+from bench.speed.systems import Case, Spec, TimedLink, open_link
 from bench.speed.timing import batches
 from bench.speed.worker import peak_memory
 from tests.conftest import needs_gpu, standard
@@ -19,9 +19,9 @@ def test_load(benchmark, shipped, name):
 
 @pytest.mark.parametrize("batch", [1, 8, 64, 1024])
 def test_send(benchmark, shipped, name, batch):
-    engine, case = Engine(open_link(shipped, Spec(name))), Case()
+    engine, case = TimedLink(open_link(shipped, Spec(name))), Case()
     frames = engine.link.tokenize(SAMPLES.read_text("utf-8").splitlines())[0]
-    (send,), inputs = engine.ways(case, batch, 0), batches(frames, batch)
+    (send,), inputs = engine.variants(case, batch, 0), batches(frames, batch)
     benchmark.group = f"batch {batch}"
     benchmark.pedantic(send, setup=lambda: ((next(inputs),), {}), rounds=max(3, 200 // batch), warmup_rounds=2)
 

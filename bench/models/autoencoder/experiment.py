@@ -43,7 +43,7 @@ class Protocol(NamedTuple):
     tuning_epochs: int
 
 
-class System(NamedTuple):
+class TrainedLink(NamedTuple):
     """A trained network, with the seconds of its first channel fit and of all the rest, if it was trained here."""
 
     network: AutoencoderNetwork
@@ -56,7 +56,7 @@ class Outcome:
     """Each list has a value for each trial. Sizes are samples a class, and size 0 holds what needs none."""
 
     title: str
-    system: System
+    system: TrainedLink
     test_symbols: int = 0
     rates: dict[str, dict[int, list[float]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
     affine: dict[int, list[Adapted]] = field(default_factory=lambda: defaultdict(list))
@@ -70,13 +70,13 @@ class _TimedRun(Run):
 
     def fit(self, phase: str, *arguments: Any, **options: Any) -> dict[str, float]:
         began = time.perf_counter()
-        figures = super().fit(phase, *arguments, **options)
+        metrics = super().fit(phase, *arguments, **options)
         if phase == FIRST_FIT:
             self.first_fit_s = time.perf_counter() - began
-        return figures
+        return metrics
 
 
-def train_system(settings: Settings, channel: SymbolChannel, start: AutoencoderNetwork | None = None) -> System:
+def train_link(settings: Settings, channel: SymbolChannel, start: AutoencoderNetwork | None = None) -> TrainedLink:
     """Training on `channel`, whose constellation is the first that is sent."""
     console.note(f"Training on {channel}.")
     run, began = _TimedRun(settings.seed), time.perf_counter()
@@ -85,7 +85,7 @@ def train_system(settings: Settings, channel: SymbolChannel, start: AutoencoderN
     network = copy.deepcopy(start) or AutoencoderNetwork(Config(bits=messages.bit_length() - 1, dimension=dimension))
     network = Training(settings, run, network, channel.points, channel).train().requires_grad_(False)
     seconds = run.first_fit_s, time.perf_counter() - began - run.first_fit_s
-    return System(network, channel.moved(network.trained().points), seconds)
+    return TrainedLink(network, channel.moved(network.trained().points), seconds)
 
 
 def source_channel(pair: Pair, points: np.ndarray, seed: int, trial: int = 0) -> SymbolChannel:
@@ -151,12 +151,12 @@ class Experiments:
 
     def __init__(self, protocol: Protocol, given: AutoencoderNetwork | None = None) -> None:
         self._protocol, self._seed, self._given = protocol, protocol.settings.seed, given
-        self._systems: dict[str, System] = {}
+        self._systems: dict[str, TrainedLink] = {}
 
-    def _trained(self, channel: SymbolChannel) -> System:
+    def _trained(self, channel: SymbolChannel) -> TrainedLink:
         key = repr([channel.name, channel.snr_db, channel.iq_imbalance])
         if key not in self._systems:
-            self._systems[key] = train_system(self._protocol.settings, channel)
+            self._systems[key] = train_link(self._protocol.settings, channel)
         return self._systems[key]
 
     def _test(self, channel: SymbolChannel) -> Samples:
@@ -165,7 +165,7 @@ class Experiments:
 
     def simulated(self, pair: Pair) -> Outcome:
         protocol, random = self._protocol, pair.target == "mixture"
-        system = System(self._given) if self._given else self._trained(source_channel(pair, qam(4), self._seed))
+        system = TrainedLink(self._given) if self._given else self._trained(source_channel(pair, qam(4), self._seed))
         outcome, points = Outcome(pair.title, system), system.network.trained().points
         trials = protocol.trials or (50 if random else 10)
         targets = [target_channel(pair, points, self._seed, trial) for trial in range(trials)]
@@ -176,7 +176,7 @@ class Experiments:
             outcome.rates["optimal"][0].append(error_rate(optimal_detector(target)(test.values), test))
         for target in targets[: protocol.slow_trials] if random else targets:
             if random:
-                retrained = train_system(protocol.settings.model_copy(update={"refit": True}), target, system.network)
+                retrained = train_link(protocol.settings.model_copy(update={"refit": True}), target, system.network)
             else:
                 retrained = self._trained(targets[0].moved(qam(system.network.config.bits, points.shape[1])))
             test = self._test(target.moved(retrained.network.trained().points))
@@ -187,9 +187,9 @@ class Experiments:
         """With no given model, the source is AWGN under the constellation that was measured."""
         frozen = self._protocol.settings.model_copy(update={"freeze": "encoder"})
         system = (
-            System(self._given)
+            TrainedLink(self._given)
             if self._given
-            else train_system(frozen, named_channel("awgn", points, None, self._seed))
+            else train_link(frozen, named_channel("awgn", points, None, self._seed))
         )
         outcome, (pool, test) = Outcome("Measured channel", system), samples.split(0.5)
         test = test.first(-(-self._protocol.test_symbols // len(points)))

@@ -84,17 +84,21 @@ class _Peer:
 
 
 def _best_times(systems: dict[str, list[Work]], seconds: float, device: str) -> dict[str, float]:
-    """Each system's mean seconds a call, in its best way."""
+    """Each system's mean seconds a call, in its best variant."""
 
-    def finished(way: Work) -> None:
-        way()
+    def finished(variant: Work) -> None:
+        variant()
         if device == "cuda":
             torch.cuda.synchronize()
 
-    calls = {(name, i): partial(finished, way) for name, ways in systems.items() for i, way in enumerate(ways)}
+    calls = {
+        (name, i): partial(finished, variant)
+        for name, variants in systems.items()
+        for i, variant in enumerate(variants)
+    }
     with torch.inference_mode():
         times = race(calls, seconds)
-    return {name: min(fmean(times[name, i]) for i in range(len(ways))) for name, ways in systems.items()}
+    return {name: min(fmean(times[name, i]) for i in range(len(variants))) for name, variants in systems.items()}
 
 
 def _adaptations(network: AutoencoderNetwork, channel: SymbolChannel) -> dict[str, Adaptation]:
@@ -131,13 +135,13 @@ def measure_speed(model: Autoencoder, bundle: Path, peers: list[str], batches: l
             pool: list[Any] = np.split(channel.carry(messages), len(messages) // batch)
             values = torch.from_numpy(to_pairs(pool[0])).to(device)
             pool = pool if device == "cpu" else [torch.from_numpy(symbols).to(device) for symbols in pool]
-            ways = {peer: list(rival.receiving(values)) for peer, rival in rivals.items()}
+            variants = {peer: list(rival.receiving(values)) for peer, rival in rivals.items()}
             for peer, rival in rivals.items():
                 if rival.agreement(model, pool) < _LEAST_AGREEMENT:
                     raise ParityError(f"The {name} receiver decides otherwise than {peer} PyTorch.")
-            jobs["receive", batch] = {"ours": [partial(next, map(model.receive, cycle(pool)))], **ways}
-        ways = {peer: list(rival.counting(channel, count)) for peer, rival in rivals.items()}
-        jobs["count_errors", count] = {"ours": [partial(model.count_errors, channel, count)], **ways}
+            jobs["receive", batch] = {"ours": [partial(next, map(model.receive, cycle(pool)))], **variants}
+        variants = {peer: list(rival.counting(channel, count)) for peer, rival in rivals.items()}
+        jobs["count_errors", count] = {"ours": [partial(model.count_errors, channel, count)], **variants}
         for (job, batch), systems in jobs.items():
             times = _best_times(systems, seconds, device)
             cells = [f"{taken * 1e6:,.1f}" for taken in times.values()]

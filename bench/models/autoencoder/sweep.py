@@ -57,16 +57,16 @@ class AutoencoderStudy(Study):
             self._configs.append(bundle.config(Config))
             self._points.append(weights["points"].astype(np.float32))
             self._energies.append(float(weights["adapted_energy"]))
-        self._own = [medium.name for medium in settings.channels if medium.kind is None]
+        self._own = [spec.name for spec in settings.channels if spec.kind is None]
         self.caption = self._caption()
         self._models: dict[System, Autoencoder] = {}
 
     def _caption(self) -> str:
         caption = f"{self._count * self.settings.repeats:,} messages a point, with 95% intervals."
         named = {
-            medium.name: self._channel(Cell(System(0), medium.name, medium.kind, None, self.settings.snr_db[-1]))
-            for medium in self.settings.channels
-            if medium.kind is not None
+            spec.name: self._channel(Cell(System(0), spec.name, spec.kind, None, self.settings.snr_db[-1]))
+            for spec in self.settings.channels
+            if spec.kind is not None
         }
         if fading := [name for name, channel in named.items() if channel.spread or channel.scattered]:
             caption += (

@@ -84,7 +84,7 @@ class Transmission:
                 yield _Layout(rows, code, _qam(order, self._bits), places)
 
     def receive(self, received: Frames, noise_variance: float) -> np.ndarray:
-        """Tokens without marks. `noise_variance` is assumed where `received` has none of its own."""
+        """Tokens without BOS and EOS. `noise_variance` is assumed where `received` has none of its own."""
         symbols, mask = to_numpy(received.finite_symbols()) / self._gains, self.frames.mask
         variance = noise_variance if received.noise_variance is None else to_numpy(received.noise_variance)
         variance = np.reshape(variance, (np.size(variance) if np.ndim(variance) < 2 else len(symbols), -1))
@@ -95,7 +95,7 @@ class Transmission:
                 used, length = (rows, slice(places.shape[1])), len(code.carries)
                 heard = qam.demap(symbols[used], variance[used]) * mask[used][:, :, None]
                 slots = places + length * np.arange(len(rows))[:, None, None]
-                ratios = np.bincount(slots.ravel(), heard.ravel(), len(rows) * length).reshape(len(rows), length)
-                ratios = np.where(code.carries < self._counts[rows, None], ratios.clip(-SURE, SURE), -SURE)
-                payload[rows] = resized(code.decode(ratios), payload.shape[1])
+                llrs = np.bincount(slots.ravel(), heard.ravel(), len(rows) * length).reshape(len(rows), length)
+                llrs = np.where(code.carries < self._counts[rows, None], llrs.clip(-SURE, SURE), -SURE)
+                payload[rows] = resized(code.decode(llrs), payload.shape[1])
         return self._huffman.decode(payload, self._counts, self._most)

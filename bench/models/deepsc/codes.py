@@ -1,7 +1,7 @@
 """Sionna's channel codes as mother codes, which `baseline` shortens and punctures to each frame.
 
 Building a code takes longer than decoding a batch, and small batches decode slowly. So frames share a few sizes.
-Log-likelihood ratios are Sionna's: positive for a 1.
+Log-likelihood ratios (LLRs) are Sionna's: positive for a 1.
 """
 
 from typing import Any, Protocol
@@ -14,8 +14,8 @@ with torch.random.fork_rng():  # importing Sionna reseeds PyTorch
     from sionna.phy.fec.turbo import TurboDecoder, TurboEncoder
     from sionna.phy.mapping import Constellation, Demapper, qam
 
-SURE = 20.0  # the ratio of a known bit
-_SETTLED = 10.0  # a frame is decoded no further once all of its bits have this ratio
+SURE = 20.0  # the LLR of a known bit
+_SETTLED = 10.0  # a frame is decoded no further once all of its bits have this LLR
 
 
 def _tensor(array: np.ndarray, block: Any) -> torch.Tensor:
@@ -33,7 +33,7 @@ class Code(Protocol):
 
     def encode(self, bits: np.ndarray) -> np.ndarray: ...
 
-    def decode(self, ratios: np.ndarray) -> np.ndarray: ...
+    def decode(self, llrs: np.ndarray) -> np.ndarray: ...
 
 
 class Ldpc:
@@ -57,8 +57,8 @@ class Ldpc:
     def encode(self, bits: np.ndarray) -> np.ndarray:
         return self._encoder(_tensor(bits, self._encoder)).cpu().numpy().astype(np.uint8)
 
-    def decode(self, ratios: np.ndarray) -> np.ndarray:
-        channel, state = _tensor(ratios, self._decoder), None
+    def decode(self, llrs: np.ndarray) -> np.ndarray:
+        channel, state = _tensor(llrs, self._decoder), None
         bits = torch.zeros((len(channel), self.size), dtype=torch.bool, device=channel.device)
         rows = torch.arange(len(channel), device=channel.device)
         for iterations in self._ROUNDS:
@@ -97,9 +97,9 @@ class Turbo:
     def encode(self, bits: np.ndarray) -> np.ndarray:
         return self._encoder(_tensor(bits, self._encoder)).cpu().numpy().astype(np.uint8)[:, self._order]
 
-    def decode(self, ratios: np.ndarray) -> np.ndarray:
-        channel = _tensor(ratios[:, np.argsort(self._order)], self._encoder)
-        bits, rows = np.zeros((len(ratios), self.size), np.uint8), np.arange(len(ratios))
+    def decode(self, llrs: np.ndarray) -> np.ndarray:
+        channel = _tensor(llrs[:, np.argsort(self._order)], self._encoder)
+        bits, rows = np.zeros((len(llrs), self.size), np.uint8), np.arange(len(llrs))
         for decoder in self._decoders:
             if len(rows):
                 soft = decoder(channel[rows]).cpu().numpy()
@@ -125,7 +125,7 @@ class Qam:
         return self.points[bits @ (1 << np.arange(self.order)[::-1])]
 
     def demap(self, symbols: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """The inverse of `map`, as ratios."""
+        """The inverse of `map`, as LLRs."""
         device = self._demapper.device
-        ratios = self._demapper(torch.tensor(symbols, device=device), _tensor(variance, self._demapper))
-        return ratios.cpu().numpy().reshape(*symbols.shape, self.order)
+        llrs = self._demapper(torch.tensor(symbols, device=device), _tensor(variance, self._demapper))
+        return llrs.cpu().numpy().reshape(*symbols.shape, self.order)

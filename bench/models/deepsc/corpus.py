@@ -11,7 +11,7 @@ import numpy as np
 
 from runtime.arrays import resized
 from runtime.bundle import TOKENIZER, Bundle
-from runtime.bundle.config import END, PAD, START, DeepSCConfig
+from runtime.bundle.config import BOS, EOS, PAD, DeepSCConfig
 from runtime.errors import InputError, LossyTextWarning
 from runtime.text import framing
 from runtime.text.corpus import MAX_CORPUS_BYTES, is_pickle, limited, read_pickled_ids
@@ -79,7 +79,7 @@ class _Reader:
         tokens, text_index = framing.split(ids, counts, self.config.max_tokens)
         self._tokens.append(resized(tokens, self.config.max_tokens))
         self._frames.append(np.bincount(text_index))
-        blank = [PAD, START, END, (self.words or {}).get("", PAD)]
+        blank = [PAD, BOS, EOS, (self.words or {}).get("", PAD)]
         self._scored += len(np.unique(text_index[~np.isin(tokens, blank).all(1)]))
 
     def finish(self, path: Path, from_text: bool) -> Corpus:

@@ -31,7 +31,7 @@ from runtime.text.tokenizer import WordTokenizer
 EXAMPLES = 5
 
 # What is sent, and a function from a channel to the tokens that are received through it.
-Route = tuple[Frames, Callable[[AnyChannel], np.ndarray]]
+Passage = tuple[Frames, Callable[[AnyChannel], np.ndarray]]
 
 
 class _Shared:
@@ -54,7 +54,7 @@ def _through(channel: AnyChannel, frames: Frames, sentences: Sentences) -> Frame
     return channel(Frames(frames.symbols.copy(), frames.lengths.copy(), sentences.text_index.copy()))
 
 
-class Rig:
+class Evaluator:
     """`bounds` are the texts at which the corpus is cut into parts."""
 
     def __init__(
@@ -90,7 +90,7 @@ class Rig:
         """`channel(repeat, first_frame)` is the cell's channel."""
         shared, repeats = self._shared(part), self._settings.repeats
         sentences = shared.once("sentences", lambda: self._sentences(part))
-        sent, receive = self._route(cell, sentences, shared)
+        sent, receive = self._passage(cell, sentences, shared)
         power = shared.once((cell.system._replace(beam=1), cell.bits), lambda: Power.of(sent, self._lengths(sentences)))
         first = sentences.first_text // protocol.BATCH if self._public else sentences.first_frame
         totals: dict[str, np.ndarray] = {}
@@ -119,19 +119,19 @@ class Rig:
         """Send what `measure` sends through a channel of the caller's own, and decode nothing."""
         shared = self._shared(part)
         sentences = shared.once("sentences", lambda: self._sentences(part))
-        sent, _ = self._route(cell, sentences, shared)
+        sent, _ = self._passage(cell, sentences, shared)
         for repeat in range(self._settings.repeats):
             _through(channel(repeat, sentences.first_frame), sent, sentences)
 
     def _lengths(self, sentences: Sentences) -> np.ndarray:
         return (sentences.sent != PAD).sum(1) * self._config.symbols_per_token
 
-    def _route(self, cell: Cell, sentences: Sentences, shared: _Shared) -> Route:
+    def _passage(self, cell: Cell, sentences: Sentences, shared: _Shared) -> Passage:
         if cell.system.baseline:
             return self._classical(cell, sentences, self._lengths(sentences), shared)
         return (self._as_public if self._public else self._learned)(cell, sentences, shared)
 
-    def _learned(self, cell: Cell, sentences: Sentences, shared: _Shared) -> Route:
+    def _learned(self, cell: Cell, sentences: Sentences, shared: _Shared) -> Passage:
         link, search = self._links[cell.system.precision], (cell.system.beam, self._settings.length_penalty)
         frames = shared.once(("frames", cell.system.precision), lambda: link.transmit_tokens(sentences.sent))
         if cell.bits:
@@ -145,7 +145,7 @@ class Rig:
 
         return frames, receive
 
-    def _as_public(self, cell: Cell, sentences: Sentences, shared: _Shared) -> Route:
+    def _as_public(self, cell: Cell, sentences: Sentences, shared: _Shared) -> Passage:
         link, transmitter = self._links[cell.system.precision], self._public
         assert transmitter is not None
         starts = np.searchsorted(sentences.text_index, range(0, sentences.count + protocol.BATCH, protocol.BATCH))
@@ -158,7 +158,7 @@ class Rig:
 
         return frames, receive
 
-    def _classical(self, cell: Cell, sentences: Sentences, lengths: np.ndarray, shared: _Shared) -> Route:
+    def _classical(self, cell: Cell, sentences: Sentences, lengths: np.ndarray, shared: _Shared) -> Passage:
         from bench.models.deepsc.baseline import Transmission
 
         name, huffman = cell.system.baseline, self._huffman

@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from runtime.bundle.config import END, PAD
+from runtime.bundle.config import EOS, PAD
 
 _UNSEEN = 0.5  # added to each token's count, so that all have a code word
 
@@ -17,8 +17,8 @@ class Huffman:
 
     def __init__(self, tokens: np.ndarray, vocabulary: int) -> None:
         counts = np.zeros(vocabulary)
-        np.add.at(counts, tokens[tokens > END], 1)
-        heap = [(count + _UNSEEN, token) for token, count in enumerate(counts.tolist()) if token > END]
+        np.add.at(counts, tokens[tokens > EOS], 1)
+        heap = [(count + _UNSEEN, token) for token, count in enumerate(counts.tolist()) if token > EOS]
         heap += [(0.0, PAD)] * (len(heap) == 1)  # a lone token still needs one bit
         heapq.heapify(heap)
         children = [(PAD, PAD)] * vocabulary
@@ -31,10 +31,10 @@ class Huffman:
             for bit, child in enumerate(children[node]):
                 words[child], lengths[child] = 2 * words[node] + bit, lengths[node] + 1
         self._children, self._words = np.array(children), np.array(words[:vocabulary], np.int64)
-        self.lengths = np.array([0] * (END + 1) + lengths[END + 1 : vocabulary])
+        self.lengths = np.array([0] * (EOS + 1) + lengths[EOS + 1 : vocabulary])
 
     def encode(self, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Bits `[frames, most]`, zero past each frame's count, and those counts. Marks and padding take no bits."""
+        """Bits `[frames, most]`, zero past each frame's count, and those counts. BOS, EOS and padding take no bits."""
         sizes = self.lengths[tokens]
         counts, sizes = sizes.sum(1), sizes.ravel()
         behind = np.repeat(np.cumsum(sizes), sizes) - np.arange(counts.sum()) - 1
@@ -43,7 +43,7 @@ class Huffman:
         return bits, counts
 
     def decode(self, bits: np.ndarray, counts: np.ndarray, most: int) -> np.ndarray:
-        """int32 `[frames, most]` without marks. Any bits decode: an unfinished word at the end is dropped."""
+        """int32 `[frames, most]` without BOS and EOS. Any bits decode: an unfinished word at the end is dropped."""
         root, leaves = len(self._children) - 1, len(self.lengths)
         tokens = np.zeros((len(bits), most), np.int32)
         nodes, filled = np.full(len(bits), root), np.zeros(len(bits), np.int64)

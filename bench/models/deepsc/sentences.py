@@ -3,8 +3,8 @@
 import numpy as np
 
 from bench.models.deepsc.corpus import Corpus
-from bench.scores import Lexicon, References, Words
-from runtime.bundle.config import END
+from bench.scores import Lexicon, References, Vocabulary
+from runtime.bundle.config import EOS
 from runtime.text import framing
 from runtime.text.tokenizer import UNKNOWN, Tokenizer
 
@@ -27,7 +27,7 @@ class Sentences:
         self.tokens = corpus.tokens[self.first_frame : corpus.starts[stop]]
         self.sent = np.where(self.tokens < vocabulary, self.tokens, UNKNOWN)
         self.text_index = np.repeat(np.arange(self.count, dtype=np.int32), np.diff(corpus.starts[start : stop + 1]))
-        self._empty_word = (corpus.words or {}).get("", END)
+        self._empty_word = (corpus.words or {}).get("", EOS)
         self._lexicon = None if corpus.words else Lexicon(self.texts(self.tokens))
         self._references = References(self._words(self.tokens))
 
@@ -43,11 +43,11 @@ class Sentences:
     def score(self, received: np.ndarray) -> dict[str, np.ndarray]:
         return self._references.score(self._words(received), swapped=self._public)
 
-    def _words(self, tokens: np.ndarray) -> Words:
+    def _words(self, tokens: np.ndarray) -> Vocabulary:
         if self._lexicon is not None:
             return self._lexicon.words(self.texts(tokens))
         # Where tokens are words, no string need be made.
-        shown = (tokens > END) & (tokens != self._empty_word)
+        shown = (tokens > EOS) & (tokens != self._empty_word)
         if self._public:
             shown &= (tokens != UNKNOWN) & (tokens < self._vocabulary)
-        return Words(tokens[shown], self.by_text(shown.sum(1)).astype(np.int64))
+        return Vocabulary(tokens[shown], self.by_text(shown.sum(1)).astype(np.int64))

@@ -13,7 +13,7 @@ from bench.metrics.metric import Metric
 from bench.metrics.tally import Tally
 from bench.models.deepsc import protocol
 from bench.models.deepsc.corpus import Corpus, read_corpora, require_text
-from bench.models.deepsc.evaluator import Rig
+from bench.models.deepsc.evaluator import Evaluator
 from bench.models.deepsc.huffman import Huffman
 from bench.models.deepsc.metrics import text_metrics
 from bench.models.deepsc.similarity import Embedder, model_name
@@ -74,7 +74,7 @@ class DeepSCStudy(Study):
         self.caption = self._caption()
         if self._public:
             self.snr_label = "SNR as the public code labels it (dB)"
-        self._rigs: list[Rig] = []
+        self._evaluators: list[Evaluator] = []
 
     @classmethod
     def check(cls, settings: Settings) -> None:
@@ -83,7 +83,7 @@ class DeepSCStudy(Study):
         if settings.protocol == "public":
             fixed = {"beams", "bits", "equalizer", "fading", "length_penalty"}
             asked = [name for name in settings.changed() if name in fixed] + ["baselines"] * bool(baselines)
-            asked += ["channel of your own" for medium in settings.channels if medium.function][:1]
+            asked += ["channel of your own" for spec in settings.channels if spec.function][:1]
             if asked:
                 raise InputError(f"--protocol public does as the public code does, and takes no {' or '.join(asked)}.")
         if settings.huffman_data and not baselines:
@@ -115,12 +115,12 @@ class DeepSCStudy(Study):
 
     def _known(self) -> str:
         """Whether a channel of the caller's own undoes its gain is not known here."""
-        named = [medium for medium in self.settings.channels if medium.kind is not None]
+        named = [spec for spec in self.settings.channels if spec.kind is not None]
         if not named:
             return "each frame's length"
-        by_symbol = self.settings.fading == "symbol" and any(medium.kind in FADING_CHANNELS for medium in named)
+        by_symbol = self.settings.fading == "symbol" and any(spec.kind in FADING_CHANNELS for spec in named)
         gain = "each symbol's gain" if by_symbol else "gain"
-        if where := self._where([medium.name for medium in named]):
+        if where := self._where([spec.name for spec in named]):
             return f"each frame's length, and{where} also {gain if by_symbol else 'its gain'}"
         return f"each frame's length and {gain}"
 
@@ -132,15 +132,15 @@ class DeepSCStudy(Study):
         return f"{row['symbols_per_word']:.1f} symbols/word"
 
     def load(self, system: System) -> tuple[str, str]:
-        if not self._rigs:
-            self._rigs = [
-                Rig(self.settings, path, corpus, self._bounds, huffman, self._embedder)
+        if not self._evaluators:
+            self._evaluators = [
+                Evaluator(self.settings, path, corpus, self._bounds, huffman, self._embedder)
                 for path, corpus, huffman in zip_longest(self.bundles, self._corpora, self._huffmans)
             ]
         if system.baseline:
             import_module("bench.models.deepsc.baseline")
             return "sionna", "fp32"
-        link = self._rigs[system.bundle].open(system, self.threads)
+        link = self._evaluators[system.bundle].open(system, self.threads)
         # Beside a GPU, one thread scores while the other waits. PyTorch on a CPU takes all cores by itself.
         self.lanes = available_cores() if link.engine == "onnx" else 2 if link.device == "cuda" else 1
         return link.engine, link.precision
@@ -149,10 +149,10 @@ class DeepSCStudy(Study):
         return super().named_channel(name, protocol.unit_snr_db(name, snr_db) if self._public else snr_db, first_frame)
 
     def measure(self, cell: Cell, part: int) -> Tally:
-        return self._rigs[cell.system.bundle].measure(cell, part, partial(self.channel, cell))
+        return self._evaluators[cell.system.bundle].measure(cell, part, partial(self.channel, cell))
 
     def replay(self, cell: Cell, part: int) -> None:
-        self._rigs[cell.system.bundle].replay(cell, part, partial(self.channel, cell))
+        self._evaluators[cell.system.bundle].replay(cell, part, partial(self.channel, cell))
 
 
 STUDY = DeepSCStudy

@@ -21,7 +21,7 @@ def _ratio(part: float | np.number, whole: float | np.number) -> float:
     return float(part / whole) if whole else math.nan
 
 
-def figures(trial: Trial) -> dict[str, float]:
+def metrics(trial: Trial) -> dict[str, float]:
     """What is not defined, such as the precision of a flag that marks nobody, is NaN."""
     errors, high = trial.errors, trial.errors > HIGH_ERROR
     found = {
@@ -46,8 +46,8 @@ def figures(trial: Trial) -> dict[str, float]:
 
 
 def results_file(trials: Sequence[Trial]) -> bytes:
-    rows = ([*trial[:3], *("" if math.isnan(x) else f"{x:.6g}" for x in figures(trial).values())] for trial in trials)
-    return csv_file(["split", "method", "seed", *figures(trials[0])], *rows)
+    rows = ([*trial[:3], *("" if math.isnan(x) else f"{x:.6g}" for x in metrics(trial).values())] for trial in trials)
+    return csv_file(["split", "method", "seed", *metrics(trials[0])], *rows)
 
 
 def mean_over_seeds(values: Sequence[float], style: str, interval: bool = False) -> str:
@@ -62,7 +62,7 @@ def report(trials: Sequence[Trial]) -> str:
     """The tables of one split."""
     found: dict[str, list[dict[str, float]]] = {}
     for trial in trials:
-        found.setdefault(trial.method, []).append(figures(trial))
+        found.setdefault(trial.method, []).append(metrics(trial))
 
     def cell(method: str, name: str, style: str = ".1f", interval: bool = False) -> str:
         return mean_over_seeds([row[name] for row in found[method]], style, interval)

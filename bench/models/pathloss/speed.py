@@ -14,14 +14,14 @@ from runtime.models.pathloss.model import PathLoss
 from runtime.models.pathloss.rays import Rays
 
 # What predicts the loss, and what also finds the distances for the flag.
-System = tuple[Callable[[Rays], object], Callable[[Rays], object]]
+Predictor = tuple[Callable[[Rays], object], Callable[[Rays], object]]
 
 
-def our_system(model: PathLoss) -> System:
+def our_system(model: PathLoss) -> Predictor:
     return model.predict, lambda users: model.risk(users, model.predict(users))
 
 
-def peer_system(rays: Rays, references: int) -> System:
+def peer_system(rays: Rays, references: int) -> Predictor:
     """Boosting trained on these users, and the search for the nearest of as many references as ours has."""
     from sklearn.neighbors import NearestNeighbors
     from sklearn.preprocessing import normalize
@@ -37,7 +37,7 @@ def _serve(function: Callable[[Rays], object], batches: Iterator[Rays]) -> None:
     function(next(batches))
 
 
-def time_systems(systems: Mapping[str, System], rays: Rays, sizes: Sequence[int], seconds: float) -> str:
+def time_systems(systems: Mapping[str, Predictor], rays: Rays, sizes: Sequence[int], seconds: float) -> str:
     """A table of median times."""
     rows = [["system", "users", "path loss, ms", "with the flag, ms"]]
     random = np.random.default_rng(0)

@@ -26,29 +26,29 @@ _BATCHES = (1, 32, 1000)
 
 
 class CTranslate2Translator:
-    """The same weights and tokenizer. It tries each way of dividing the cores, and stops at the end mark."""
+    """The same weights and tokenizer. It tries each way of dividing the cores, and stops at EOS."""
 
     def __init__(self, bundle: Path, ours: Translator) -> None:
         self._peer = open_system(bundle, Spec("ctranslate2", ours.precision))
         self._ours, self._tokenizer = ours, Bundle(bundle).tokenizer()
 
-    def ways(self, beam: int, batch: int) -> Sequence[Translate]:
+    def variants(self, beam: int, batch: int) -> Sequence[Translate]:
         search = {"min_decoding_length": 0, "length_penalty": DEFAULT_SEARCH.length_penalty}
-        ways = self._peer.ways(Case(beam=beam), batch, self._ours.config.steps)
-        return [partial(self._translate, partial(way, **search)) for way in ways]
+        variants = self._peer.variants(Case(beam=beam), batch, self._ours.config.steps)
+        return [partial(self._translate, partial(variant, **search)) for variant in variants]
 
     def agreement(self, texts: list[str]) -> str:
         """How many greedy translations are equal. Too few are refused, since a ratio to other work means nothing."""
-        theirs = np.array(self.ways(1, len(texts))[0](texts), object)
+        theirs = np.array(self.variants(1, len(texts))[0](texts), object)
         same = np.array(self._ours.translate(texts, beam=1), object) == theirs
         count = f"Greedy translations that equal CTranslate2's: {same.sum():,} of {len(same):,}."
         if not enough_identical(self._ours.precision, same):
             raise ParityError(f"{count} That is too few to compare their speeds.")
         return count
 
-    def _translate(self, way: Callable, texts: list[str]) -> list[str]:
+    def _translate(self, variant: Callable, texts: list[str]) -> list[str]:
         tokens, index = self._ours.tokenize(texts)
-        found = [result.hypotheses[0] for result in way(self._peer.prepare(tokens))]  # type: ignore[attr-defined]
+        found = [result.hypotheses[0] for result in variant(self._peer.prepare(tokens))]  # type: ignore[attr-defined]
         ids = np.array([int(token) for own in found for token in own], np.int32)
         return self._tokenizer.decode(ids, np.bincount(index, list(map(len, found))).astype(int))
 
@@ -60,10 +60,10 @@ class CompiledTranslator:
         self._peer, self._tokens = open_system(bundle, Spec("compiled")), ours.tokenize(lines[:1000])[0]
         self._steps = round(float((ours.tokenize(ours.translate(lines[:1000]))[0] != PAD).sum(1).mean())) - 1
 
-    def ways(self, beam: int, batch: int) -> Sequence[Translate]:
+    def variants(self, beam: int, batch: int) -> Sequence[Translate]:
         tokens = self._tokens[np.arange(batch) % len(self._tokens)]
-        ways = self._peer.ways(Case("none", beam=beam), batch, self._steps)
-        return [partial(lambda way, _: way(tokens), way) for way in ways]
+        variants = self._peer.variants(Case("none", beam=beam), batch, self._steps)
+        return [partial(lambda variant, _: variant(tokens), variant) for variant in variants]
 
 
 def _on_batches(translate: Translate, lines: list[str], batch: int) -> Callable[[], object]:
@@ -82,8 +82,8 @@ def speed_table(bundle: Path, data: Path, engine: str, precision: Precision | No
     rows: list[tuple[object, ...]] = [("Beam", "Batch", *(f"{name}, texts/s" for name in names), "Times faster")]
     for beam, batch in product((1, DEFAULT_SEARCH.beam), _BATCHES):
         console.note(f"Timing beam {beam}, batch {batch:,}.")
-        ways: list[Translate] = [partial(ours.translate, beam=beam), *peer.ways(beam, batch)]
-        times = race({way: _on_batches(way, lines, batch) for way in ways}, seconds)
+        variants: list[Translate] = [partial(ours.translate, beam=beam), *peer.variants(beam, batch)]
+        times = race({variant: _on_batches(variant, lines, batch) for variant in variants}, seconds)
         own, *others = (batch / np.mean(each) for each in times.values())
         rows.append((beam, f"{batch:,}", f"{own:,.0f}", f"{max(others):,.0f}", f"{own / max(others):.2f}"))
     return f"{markdown(rows)}\n\n{agreement}".rstrip()

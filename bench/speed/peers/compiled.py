@@ -1,7 +1,7 @@
 """Compiled PyTorch on a GPU, the strongest peer there.
 
 It has fp16, a static cache, a vocabulary padded to a multiple of 128, `torch.compile` on the front
-and on the step, and the whole chain in one CUDA graph. It is charged for no host copy, no fading
+and on the step, and the whole pipeline in one CUDA graph. It is charged for no host copy, no fading
 and only the mean frame's steps.
 """
 
@@ -18,9 +18,9 @@ from torch.nn import functional
 from bench.speed.systems import Case, Send
 from reference import load_model
 from reference.nn.sequence import SequenceNetwork
-from reference.nn.transformer import CrossAttention, Entries, SelfAttention, additive_mask, prefix_mask
+from reference.nn.transformer import CrossAttention, KeysValues, SelfAttention, additive_mask, prefix_mask
 from runtime.bundle import Bundle
-from runtime.bundle.config import PAD, START, Precision
+from runtime.bundle.config import BOS, PAD, Precision
 from runtime.errors import EngineUnavailableError
 
 
@@ -38,8 +38,8 @@ def with_summed_attention(model: SequenceNetwork) -> SequenceNetwork:
     return model
 
 
-class StaticChain:
-    """The chain at fixed shapes. Hypotheses share one cache through a mask, so a beam never copies it."""
+class StaticPipeline:
+    """The pipeline at fixed shapes. Hypotheses share one cache through a mask, so a beam never copies it."""
 
     def __init__(
         self, model: SequenceNetwork, prepare: Callable[[Callable], Callable] = lambda function: function
@@ -50,21 +50,21 @@ class StaticChain:
         self._bias = functional.pad(model.output.bias, (0, padding), value=-1e4)
         self._front, self._step = prepare(self._front_half), prepare(self._one_step)
 
-    def _front_half(self, tokens: Tensor, deviation: Tensor) -> tuple[list[Entries], Tensor]:
+    def _front_half(self, tokens: Tensor, deviation: Tensor) -> tuple[list[KeysValues], Tensor]:
         model = self._model
         sent = model.sent(tokens)
-        memory = model.entries(sent + deviation * torch.randn_like(sent) if sent.numel() else tokens)
+        memory = model.cross_attention(sent + deviation * torch.randn_like(sent) if sent.numel() else tokens)
         mask = prefix_mask((tokens != PAD).sum(1), tokens.shape[1], model.dtype)
-        return [Entries(keys.contiguous(), values.contiguous()) for keys, values in memory], mask
+        return [KeysValues(keys.contiguous(), values.contiguous()) for keys, values in memory], mask
 
     def _one_step(
-        self, history: Tensor, scores: Tensor, lineage: Tensor, position: Tensor,
-        memory: list[Entries], memory_mask: Tensor, cache: list[Entries],
+        self, history: Tensor, scores: Tensor, ancestry: Tensor, position: Tensor,
+        memory: list[KeysValues], memory_mask: Tensor, cache: list[KeysValues],
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
         (batch, beam, length), device = history.shape, history.device
         slots = position * beam + torch.arange(beam, device=device)
-        lineage = lineage | (torch.arange(lineage.shape[2], device=device) == slots[:, None])
-        tokens, mask = history.index_select(2, position)[:, :, 0], additive_mask(lineage, self._model.dtype)
+        ancestry = ancestry | (torch.arange(ancestry.shape[2], device=device) == slots[:, None])
+        tokens, mask = history.index_select(2, position)[:, :, 0], additive_mask(ancestry, self._model.dtype)
         hidden = self._model.decoder(tokens, position, mask, memory, memory_mask, cache, slots.expand(batch, -1))
         logits = functional.linear(hidden, self._weight, self._bias)
         if beam == 1:
@@ -74,9 +74,9 @@ class StaticChain:
             totals = scores.reshape(-1, 1) + best - logits.float().logsumexp(1, keepdim=True)
             scores, chosen = totals.view(batch, -1).topk(beam)
             parents = torch.arange(batch, device=device)[:, None], chosen // beam
-            words, history, lineage = words.view(batch, -1).gather(1, chosen), history[parents], lineage[parents]
+            words, history, ancestry = words.view(batch, -1).gather(1, chosen), history[parents], ancestry[parents]
         history = torch.where(torch.arange(length, device=device) == position + 1, words[:, :, None], history)
-        return history, scores, lineage, position + 1
+        return history, scores, ancestry, position + 1
 
     @torch.no_grad()
     def __call__(self, tokens: Tensor, deviation: Tensor, beam: int, steps: int) -> Tensor:
@@ -85,12 +85,15 @@ class StaticChain:
         batch, heads, _, head_width = memory[0].keys.shape
         length = self._model.config.max_tokens
         slots = -(-length * beam // 8) * 8
-        cache = [Entries(*(x.new_zeros(batch, heads, slots, head_width) for x in entries)) for entries in memory]
-        history = torch.full((batch, beam, length), START, device=tokens.device)
+        cache = [
+            KeysValues(*(x.new_zeros(batch, heads, slots, head_width) for x in cross_attention))
+            for cross_attention in memory
+        ]
+        history = torch.full((batch, beam, length), BOS, device=tokens.device)
         scores = torch.full((batch, beam), -torch.inf, device=tokens.device)
         scores[:, 0].zero_()
-        lineage = torch.zeros(batch, beam, slots, dtype=torch.bool, device=tokens.device)
-        state = history, scores, lineage, torch.zeros(1, dtype=torch.long, device=tokens.device)
+        ancestry = torch.zeros(batch, beam, slots, dtype=torch.bool, device=tokens.device)
+        state = history, scores, ancestry, torch.zeros(1, dtype=torch.long, device=tokens.device)
         for _ in range(steps):
             state = self._step(*state, memory, memory_mask, cache)
         return state[0][:, 0, : steps + 1]
@@ -109,22 +112,22 @@ class CompiledPeer:
         model = load_model(Bundle(bundle, graphs=False)).to("cuda", torch.float16)
         compiled = partial(torch.compile, dynamic=False, fullgraph=True)
         self._length = model.config.max_tokens
-        self._chains = StaticChain(with_summed_attention(model), compiled), StaticChain(model, compiled)
+        self._pipelines = StaticPipeline(with_summed_attention(model), compiled), StaticPipeline(model, compiled)
 
-    def ways(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
-        channel = case.medium()
+    def variants(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
+        channel = case.make_channel()
         deviation = torch.tensor((channel.noise_variance / 2) ** 0.5 if channel else 0.0, device="cuda")
         tokens = torch.zeros(batch, self._length, dtype=torch.int32, device="cuda")
-        graphs: dict[StaticChain, torch.cuda.CUDAGraph] = {}
+        graphs: dict[StaticPipeline, torch.cuda.CUDAGraph] = {}
 
-        def send(chain: StaticChain, first: np.ndarray) -> None:
-            if chain not in graphs:
+        def send(pipeline: StaticPipeline, first: np.ndarray) -> None:
+            if pipeline not in graphs:
                 tokens[:, : first.shape[1]] = torch.tensor(first)
-                chain(tokens, deviation, case.beam, steps)
-                graphs[chain] = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(graphs[chain]):
-                    chain(tokens, deviation, case.beam, steps)
-            graphs[chain].replay()
+                pipeline(tokens, deviation, case.beam, steps)
+                graphs[pipeline] = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(graphs[pipeline]):
+                    pipeline(tokens, deviation, case.beam, steps)
+            graphs[pipeline].replay()
             torch.cuda.synchronize()
 
-        return [partial(send, chain) for chain in self._chains[: 2 if batch <= 8 else 1]]
+        return [partial(send, pipeline) for pipeline in self._pipelines[: 2 if batch <= 8 else 1]]

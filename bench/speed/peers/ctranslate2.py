@@ -16,7 +16,7 @@ from ctranslate2.specs import TransformerSpec
 
 from bench.speed.systems import Case, Send
 from runtime.bundle import WEIGHTS, Bundle
-from runtime.bundle.config import END, PAD, START, EncoderDecoderConfig, Precision
+from runtime.bundle.config import BOS, EOS, PAD, EncoderDecoderConfig, Precision
 from runtime.bundle.positions import sinusoids
 from runtime.errors import EngineUnavailableError
 from runtime.process import available_cores
@@ -55,8 +55,8 @@ def convert(bundle: Bundle, folder: str) -> None:
     words = list(map(str, range(config.vocabulary)))
     spec.register_source_vocabulary(words)
     spec.register_target_vocabulary(words)
-    spec.config.bos_token = spec.config.decoder_start_token = str(START)
-    spec.config.eos_token, spec.config.unk_token = str(END), str(PAD)
+    spec.config.bos_token = spec.config.decoder_start_token = str(BOS)
+    spec.config.eos_token, spec.config.unk_token = str(EOS), str(PAD)
     spec.config.layer_norm_epsilon = config.layer.norm_epsilon
     spec.validate()
     spec.optimize()
@@ -83,8 +83,8 @@ class CTranslate2Peer:
     def prepare(tokens: np.ndarray) -> list[list[str]]:
         return [[str(token) for token in frame if token != PAD] for frame in tokens.tolist()]
 
-    def ways(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
+    def variants(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
         options = {"beam_size": case.beam, "min_decoding_length": steps, "max_decoding_length": steps}
         sizes = {min(size // case.beam + 1, -(-batch // self._cores)) for size in (31, 63, 127)}
-        ways = [(self.workers, size) for size in sorted(sizes)] + [(self.team, min(batch, 64))]
-        return [partial(runner.translate_batch, max_batch_size=size, **options) for runner, size in ways]
+        variants = [(self.workers, size) for size in sorted(sizes)] + [(self.team, min(batch, 64))]
+        return [partial(runner.translate_batch, max_batch_size=size, **options) for runner, size in variants]

@@ -12,7 +12,7 @@ from bench.trained import best_device
 from reference import DeepSC, load_model
 from runtime.arrays import from_pairs, to_pairs
 from runtime.bundle import Bundle
-from runtime.bundle.config import PAD, START, Precision
+from runtime.bundle.config import BOS, PAD, Precision
 from runtime.channels import Channel
 from runtime.frames import Frames
 
@@ -24,9 +24,9 @@ def uncached_greedy(model: DeepSC, tokens: Tensor, channel: Channel | None) -> T
     if channel is not None:
         frames = Frames(from_pairs(symbols.flatten(1)), lengths * model.config.symbols_per_token)
         symbols = to_pairs(channel(frames).symbols).view_as(symbols)
-    memory, decoded = model.memory(symbols), torch.full_like(tokens[:, :1], START)
+    memory, decoded = model.memory(symbols), torch.full_like(tokens[:, :1], BOS)
     for _ in range(model.config.steps - 1):
-        hidden = model.hidden(decoded, model.decoder.memory_entries(memory, len(tokens)), lengths)
+        hidden = model.hidden(decoded, model.decoder.cross_keys_values(memory, len(tokens)), lengths)
         best = model.output(hidden).unflatten(0, decoded.shape)[:, -1:].argmax(2)
         decoded = torch.cat([decoded, best.int()], 1)
     return decoded
@@ -43,8 +43,8 @@ class EagerPeer:
         room = torch.cuda.mem_get_info()[0] // 6 if self.device == "cuda" else 200 << 20
         self._most = max(1, room // (4 * self._model.config.vocabulary * self._model.config.max_tokens))
 
-    def ways(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
-        channel = case.medium()
+    def variants(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
+        channel = case.make_channel()
 
         def send(tokens: np.ndarray) -> np.ndarray:
             parts = torch.tensor(tokens, device=self.device).split(self._most)

@@ -10,11 +10,11 @@ from torch.nn import functional
 from export.models.deepsc.importer import PUBLIC_MAX_TOKENS, with_heads
 from reference import DeepSC
 from reference.nn.network import seeded
-from reference.nn.synthetic import made_up_frames, through_noise
+from reference.nn.synthetic import synthetic_frames, through_noise
 from runtime.errors import InputError
 
 _TOKENS = 2500
-_COMMON_WORDS = 100
+_COMMON_TOKENS = 100
 # Noise tells apart counts that both carry every token without it. The quiet channel is for links that bear no noise.
 _SNR_RANGES_DB = ((3.0, 9.0), (60.0, 61.0))
 _CARRIED = 0.75  # of the loss with another frame's symbols, which is all that an untrained link achieves
@@ -27,7 +27,7 @@ def _trial_frames(model: DeepSC) -> list[Tensor]:
     short = copy.copy(model)
     short.config = model.config.model_copy(update={"max_tokens": min(model.config.max_tokens, PUBLIC_MAX_TOKENS)})
     with seeded(0):
-        return [batch.long() for batch in made_up_frames(short, _TOKENS, _COMMON_WORDS)]
+        return [batch.long() for batch in synthetic_frames(short, _TOKENS, _COMMON_TOKENS)]
 
 
 def _losses(model: DeepSC, batches: Sequence[Tensor], snr_db: tuple[float, float], mixed_up: bool = False) -> Tensor:

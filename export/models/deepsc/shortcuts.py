@@ -1,4 +1,4 @@
-"""Finding what makes a model's decoding faster: a shortlist of words, and a guess head.
+"""Finding what makes a model's decoding faster: a shortlist of tokens, and a draft head.
 
 Both are fitted to frames of the user's text or, with none, to sentences that the model makes up.
 Neither changes the model's weights or any result.
@@ -12,23 +12,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reference.models.deepsc.network import DeepSC, GuessHead
+from reference.models.deepsc.network import DeepSC, DraftHead
 from reference.nn.network import seeded
 from reference.nn.output import OutputLayer, output_layer
-from reference.nn.synthetic import made_up_frames, through_noise
+from reference.nn.synthetic import synthetic_frames, through_noise
 from runtime.bundle.config import PAD, Shortcuts
-from runtime.decoding.vocabulary import sort_words
+from runtime.decoding.vocabulary import sort_vocabulary
 
-_SNR_DB = (8.0, 18.0)  # below this, few guesses hold whatever the head
+_SNR_DB = (8.0, 18.0)  # below this, few drafts hold whatever the head
 _TRIAL_TOKENS = 4000
 _FIT_OPERATIONS = 1.2e12  # about 20 s on two cores, for making the samples and again for fitting
 _FIT_BATCH = 512
-_GUESS_WIDTH = 512
+_DRAFT_WIDTH = 512
 _GOOD_ENOUGH = 0.97
 
 
 class _Samples(NamedTuple):
-    """A row for each token behind a start mark: the guess head's two inputs, and its target."""
+    """A row for each token behind BOS: the draft head's two inputs, and its target."""
 
     memory: Tensor
     windows: Tensor
@@ -40,12 +40,12 @@ def _decoded(model: DeepSC, tokens: Tensor, output: OutputLayer | None) -> _Samp
     batch, length = tokens.shape
     symbols = through_noise(model, tokens, _SNR_DB)
     memory = model.memory(symbols)
-    entries, lengths = model.decoder.memory_entries(memory, batch), torch.full((batch,), length)
-    hidden = model.hidden(tokens[:, :-1], entries, lengths)
+    cross_attention, lengths = model.decoder.cross_keys_values(memory, batch), torch.full((batch,), length)
+    hidden = model.hidden(tokens[:, :-1], cross_attention, lengths)
     if output is not None:
-        chosen = torch.cat([tokens[:, :1], output.guess(hidden).view(batch, -1)[:, :-1]], 1)
-        hidden = model.hidden(chosen, entries, lengths)
-    inputs = (x.view(batch, length, -1)[:, 1:].flatten(0, 1) for x in (memory, GuessHead.windows(symbols)))
+        chosen = torch.cat([tokens[:, :1], output.draft(hidden).view(batch, -1)[:, :-1]], 1)
+        hidden = model.hidden(chosen, cross_attention, lengths)
+    inputs = (x.view(batch, length, -1)[:, 1:].flatten(0, 1) for x in (memory, DraftHead.windows(symbols)))
     return _Samples(next(inputs), next(inputs), hidden)
 
 
@@ -63,18 +63,18 @@ def _samples(model: DeepSC, batches: Sequence[Tensor], output: OutputLayer | Non
 
 
 def _shortlist(model: DeepSC, hidden: Tensor) -> int:
-    """The fewest words that prove nine in ten rows' best, or 0 if that takes over a third of all."""
-    words = sort_words(model.output.weight.numpy(), model.output.bias.numpy(), centre=True)
-    weight, bias, lengths = torch.tensor(words.weight), torch.tensor(words.bias), hidden.norm(dim=1)
+    """The fewest tokens that prove nine in ten rows' best, or 0 if that takes over a third of all."""
+    ordered = sort_vocabulary(model.output.weight.numpy(), model.output.bias.numpy(), centre=True)
+    weight, bias, lengths = torch.tensor(ordered.weight), torch.tensor(ordered.bias), hidden.norm(dim=1)
     best = torch.full_like(lengths, -math.inf)
     for end in range(512, min(model.config.vocabulary // 3, len(bias)), 512):
         best = best.maximum((hidden @ weight[end - 512 : end].T + bias[end - 512 : end]).amax(1))
-        if (lengths * float(words.reach[end]) + float(words.ceiling[end]) < best).float().mean() >= 0.9:
+        if (lengths * float(ordered.reach[end]) + float(ordered.ceiling[end]) < best).float().mean() >= 0.9:
             return end
     return 0
 
 
-def _fit(head: GuessHead, samples: _Samples) -> None:
+def _fit(head: DraftHead, samples: _Samples) -> None:
     """Least squares on the decoder's hidden states."""
     operations = 6 * _FIT_BATCH * sum(parameter.numel() for parameter in head.parameters())
     steps = int(min(_FIT_OPERATIONS * 2 / operations, 25 * len(samples.hidden) / _FIT_BATCH))
@@ -90,16 +90,16 @@ def _fit(head: GuessHead, samples: _Samples) -> None:
 
 
 def add_shortcuts(model: DeepSC, frames: np.ndarray | None, effort: float = 1.0) -> Shortcuts:
-    """Measure a shortlist, and give `model` a guess head if one beats its output layer's own guesses.
+    """Measure a shortlist, and give `model` a draft head if one beats its output layer's own drafts.
 
     `effort` scales the work spent on the head; at 0 none is tried.
     """
 
     def draw(tokens: int) -> list[Tensor]:
-        return made_up_frames(model, tokens) if frames is None else _by_length(frames, tokens)
+        return synthetic_frames(model, tokens) if frames is None else _by_length(frames, tokens)
 
     def hits(hidden: Tensor) -> float:
-        return float((torch.cat([output.guess(part) for part in hidden.split(512)]) == wanted).float().mean())
+        return float((torch.cat([output.draft(part) for part in hidden.split(512)]) == wanted).float().mean())
 
     model.guess = None
     with seeded(0):
@@ -111,8 +111,8 @@ def add_shortcuts(model: DeepSC, frames: np.ndarray | None, effort: float = 1.0)
         if effort and plain < _GOOD_ENOUGH:
             layers = sum(p.numel() for name, p in model.named_parameters() if ".layers." in name)
             cost = 3 * layers + 2 * model.config.layer.width * (shortlist or model.config.vocabulary)
-            head = GuessHead(model.config, _GUESS_WIDTH)
+            head = DraftHead(model.config, _DRAFT_WIDTH)
             _fit(head, _samples(model, draw(int(min(_FIT_OPERATIONS / cost, 200_000) * effort)), output))
             if hits(head(trial.memory, trial.windows)) > plain + 0.02:
                 model.guess = head
-    return Shortcuts(shortlist=shortlist, guess_width=_GUESS_WIDTH if model.guess else 0)
+    return Shortcuts(shortlist=shortlist, guess_width=_DRAFT_WIDTH if model.guess else 0)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from export.models.deepsc.heads import find_heads
 from export.models.deepsc.importer import import_deepsc, with_heads
-from reference.bundle.checkpoint import Source, new_source
+from reference.bundle.checkpoint import Checkpoint, new_checkpoint
 from reference.bundle.writer import SHIPPED
 from runtime.bundle import TOKENIZER
 from runtime.bundle.config import Shortcuts
@@ -17,20 +17,20 @@ SHIPPED_FOLDER = Path(__file__).parents[2] / "shipped" / "deepsc"
 _SHIPPED_HEADS = 8
 
 
-def shipped_source() -> Source:
+def shipped_checkpoint() -> Checkpoint:
     model = import_deepsc(SHIPPED_FOLDER / "weights.safetensors", _SHIPPED_HEADS)
-    source = new_source(model, "bpe", (SHIPPED_FOLDER / TOKENIZER).read_text("utf-8"), SHIPPED)
-    # It was trained to guess from the channel decoder's output, and with little weight decay.
+    source = new_checkpoint(model, "bpe", (SHIPPED_FOLDER / TOKENIZER).read_text("utf-8"), SHIPPED)
+    # It was trained to draft tokens from the channel decoder's output, and with little weight decay.
     return source._replace(shortcuts=Shortcuts())
 
 
-def checkpoint_source(
+def imported_checkpoint(
     checkpoint: Path,
     vocab: Path,
     heads: int | None = None,
     max_tokens: int | None = None,
     report: Callable[[str], None] = lambda message: None,
-) -> Source:
+) -> Checkpoint:
     """The model in the public code's files. `heads` is needed only where the weights do not show them."""
     ids = read_vocabulary(vocab)
     model = import_deepsc(checkpoint, 1 if heads is None else heads, max_tokens, report)
@@ -41,4 +41,4 @@ def checkpoint_source(
         )
     model = with_heads(model, find_heads(model, heads, report))
     definition = json.dumps({"token_to_idx": ids})
-    return new_source(model, "words", definition, f"checkpoint {checkpoint.name}")
+    return new_checkpoint(model, "words", definition, f"checkpoint {checkpoint.name}")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from typer import Argument, Option
 
-from reference.bundle.checkpoint import load_model, new_source, save_bundle
+from reference.bundle.checkpoint import load_model, new_checkpoint, save_bundle
 from reference.bundle.writer import require_destination
 from reference.models.autoencoder.settings import Method
 from runtime import console
@@ -72,7 +72,7 @@ def adapt(
     console.note(f"From {len(samples):,} samples, the bundle gets the {adapted.choice} receiver.")
     network.store(adapted.adaptation)
     origin = opened.manifest.provenance.get("source", "trained").partition(", adapted")[0]
-    if kept := save_bundle(new_source(network, None, "", f"{origin}, adapted ({adapted.choice})"), out, graphs):
+    if kept := save_bundle(new_checkpoint(network, None, "", f"{origin}, adapted ({adapted.choice})"), out, graphs):
         console.note(f"What {out} held before is now at {kept}.")
     if not graphs:
         console.note(f"To run it, add its graphs with: python -m export autoencoder --bundle {out}")

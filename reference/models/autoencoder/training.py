@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reference.bundle.checkpoint import Source, load_model, new_source
+from reference.bundle.checkpoint import Checkpoint, load_model, new_checkpoint
 from reference.models.autoencoder.layers import MDN
 from reference.models.autoencoder.network import AutoencoderNetwork
 from reference.models.autoencoder.settings import PRESETS, Settings
@@ -191,7 +191,7 @@ def _measured(settings: Settings, network: AutoencoderNetwork, run: Run) -> tupl
     return points, samples
 
 
-def train(settings: Settings, run: Run) -> Source:
+def train(settings: Settings, run: Run) -> Checkpoint:
     network = _network(settings)
     if not run.resumed:  # a run that is under way must be given the settings that it began with
         _refuse_idle_settings(settings, network.config)
@@ -206,4 +206,4 @@ def train(settings: Settings, run: Run) -> Source:
             draw=settings.draw, iq_imbalance=settings.iq_imbalance, iq_phase_deg=settings.iq_phase,
         )  # fmt: skip
         training, origin = Training(settings, run, network, points, channel), repr(channel)
-    return new_source(training.train(), None, "", f"trained on {origin}")
+    return new_checkpoint(training.train(), None, "", f"trained on {origin}")

@@ -16,13 +16,13 @@ import numpy as np
 
 from reference.models.deepsc.texts import find_texts
 from reference.training.splits import listed
-from reference.training.tokenizer import learn_pieces, vocabulary_size
+from reference.training.tokenizer import train_tokenizer, vocabulary_size
 from runtime.bundle import TokenizerKind
 from runtime.errors import InputError, LossyTextWarning
 from runtime.io.files import exists
 from runtime.text import framing
 from runtime.text.corpus import (
-    WORD_MARKS,
+    SPECIAL_WORDS,
     cut_sentences,
     encode_all,
     is_pickle,
@@ -49,7 +49,7 @@ class Vocabulary(NamedTuple):
 
 
 class Corpus(NamedTuple):
-    """Frames are int32 `[frames, positions]`, with both marks."""
+    """Frames are int32 `[frames, positions]`, with BOS and EOS."""
 
     training: np.ndarray
     validation: np.ndarray
@@ -102,8 +102,8 @@ def _by_public_rules(sentences: list[str], most: int, left_out: Counter[str]) ->
                 counts.update(own)
     left_out["not 5 to 29 words long"] += len(sentences) - len(kept)
     del counts[b"."], counts[b"!"]
-    words = ["", "!", *sorted(word.decode() for word, _ in counts.most_common(most - len(WORD_MARKS) - 2))]
-    return kept, Vocabulary.of_words({word: i for i, word in enumerate([*WORD_MARKS, *words])})
+    words = ["", "!", *sorted(word.decode() for word, _ in counts.most_common(most - len(SPECIAL_WORDS) - 2))]
+    return kept, Vocabulary.of_words({word: i for i, word in enumerate([*SPECIAL_WORDS, *words])})
 
 
 def _pickled(path: Path, known: Vocabulary | None) -> tuple[np.ndarray, np.ndarray, Vocabulary]:
@@ -121,13 +121,13 @@ def _encoded(
     if not known and kind == "words":
         sentences, known = _by_public_rules(sentences, most, left_out)
     elif not known:
-        known = Vocabulary("bpe", definition := learn_pieces(sentences, most), vocabulary_size(definition))
+        known = Vocabulary("bpe", definition := train_tokenizer(sentences, most), vocabulary_size(definition))
     with warnings.catch_warnings(action="ignore", category=LossyTextWarning):
         return *encode_all(load_tokenizer(known.kind, known.definition), sentences), known
 
 
 def read_corpus(
-    path: Path, kind: str, most_words: int, max_tokens: int, seed: int,
+    path: Path, kind: str, most_tokens: int, max_tokens: int, seed: int,
     known: Vocabulary | None = None, note: Callable[[str], None] = lambda message: None,
 ) -> Corpus:  # fmt: skip
     """Read text, an archive, a folder or a `.pkl`, with the `known` vocabulary or else with one learned from it.
@@ -140,7 +140,7 @@ def read_corpus(
         ids, counts, vocabulary = _pickled(path, known)
     else:
         lines = limited(texts.lines(), path, MAX_TRAINING_BYTES)
-        ids, counts, vocabulary = _encoded(_read_sentences(lines, left_out), kind, most_words, known, left_out)
+        ids, counts, vocabulary = _encoded(_read_sentences(lines, left_out), kind, most_tokens, known, left_out)
     spans = compress(enumerate(pairwise([0, *counts.cumsum().tolist()])), counts)
     distinct = np.fromiter({ids[start:end].tobytes(): i for i, (start, end) in spans}.values(), np.int64)
     left_out.update({"no known word": int((counts == 0).sum()), "repeated": np.count_nonzero(counts) - len(distinct)})

@@ -7,9 +7,9 @@ from torch.nn import functional
 from reference.nn.output import output_layer
 from reference.nn.sequence import FRAME, SequenceNetwork
 from reference.nn.stages import Axes, Stage
-from reference.nn.synthetic import through_noise, trial_tokens
-from reference.nn.transformer import Entries, FeedForward, Transformer
-from runtime.bundle.config import GUESS_WINDOW, PAD, PEAK_VALUE, DeepSCConfig, Shortcuts
+from reference.nn.synthetic import synthetic_tokens, through_noise
+from reference.nn.transformer import FeedForward, KeysValues, Transformer
+from runtime.bundle.config import DRAFT_WINDOW, PAD, PEAK_VALUE, DeepSCConfig, Shortcuts
 
 _UNIT_POWER = 2**0.5  # the network works at unit power for each real number
 
@@ -29,23 +29,23 @@ class ChannelDecoder(nn.Module):
         return self.norm(x + self.inner(x.relu()))
 
 
-class GuessHead(nn.Module):
-    """Guesses the decoder's last hidden state for each token, to be verified by the decoder itself."""
+class DraftHead(nn.Module):
+    """Predicts the decoder's last hidden state for each token, to be verified by the decoder itself."""
 
     def __init__(self, config: DeepSCConfig, hidden: int) -> None:
         super().__init__()
-        self.window = nn.Linear(GUESS_WINDOW * 2 * config.symbols_per_token, config.layer.width)
+        self.window = nn.Linear(DRAFT_WINDOW * 2 * config.symbols_per_token, config.layer.width)
         self.inner = FeedForward(config.layer.width, hidden, config.layer.width)
 
     @staticmethod
     def windows(symbols: Tensor) -> Tensor:
         """The values around each token, `[batch * length, GUESS_WINDOW * values]`."""
         values = symbols.clamp(-PEAK_VALUE, PEAK_VALUE) * _UNIT_POWER
-        padded = functional.pad(values, (0, 0, GUESS_WINDOW // 2, GUESS_WINDOW // 2))
+        padded = functional.pad(values, (0, 0, DRAFT_WINDOW // 2, DRAFT_WINDOW // 2))
         around = torch.arange(symbols.shape[1], device=symbols.device)[:, None] + torch.arange(
-            GUESS_WINDOW, device=symbols.device
+            DRAFT_WINDOW, device=symbols.device
         )
-        return padded[:, around].reshape(-1, GUESS_WINDOW * symbols.shape[2])
+        return padded[:, around].reshape(-1, DRAFT_WINDOW * symbols.shape[2])
 
     def forward(self, memory: Tensor, windows: Tensor) -> Tensor:
         x = memory + self.window(windows.to(memory.dtype))
@@ -70,13 +70,13 @@ class DeepSC(SequenceNetwork):
         self.channel_decoder = ChannelDecoder(config)
         self.decoder = Transformer(layer, config.decoder_layers, words, positions, True, dropout)
         self.output = nn.Linear(layer.width, words)
-        self.guess: GuessHead | None = None
+        self.guess: DraftHead | None = None  # bundles store its weights under this name
         for parameter in self.parameters():
             if parameter.dim() > 1:
                 nn.init.xavier_uniform_(parameter)
 
     def expect(self, shortcuts: Shortcuts) -> None:
-        self.guess = GuessHead(self.config, shortcuts.guess_width) if shortcuts.guess_width else None
+        self.guess = DraftHead(self.config, shortcuts.guess_width) if shortcuts.guess_width else None
 
     def transmit(self, tokens: Tensor) -> Tensor:
         """fp32 symbols for `tokens[batch, length]`, zero on padding."""
@@ -96,11 +96,11 @@ class DeepSC(SequenceNetwork):
     def sent(self, tokens: Tensor) -> Tensor:
         return self.transmit(tokens)
 
-    def entries(self, source: Tensor) -> list[Entries]:
-        return self.decoder.memory_entries(self.memory(source), len(source))
+    def cross_attention(self, source: Tensor) -> list[KeysValues]:
+        return self.decoder.cross_keys_values(self.memory(source), len(source))
 
-    def trial(self, wide: bool) -> tuple[Tensor, Tensor]:
-        tokens = trial_tokens(self, wide)
+    def synthetic_inputs(self, wide: bool) -> tuple[Tensor, Tensor]:
+        tokens = synthetic_tokens(self, wide)
         return tokens, through_noise(self, tokens, (0, 20) if wide else (12, 18))
 
     def stages(self) -> dict[str, Stage]:
@@ -108,21 +108,21 @@ class DeepSC(SequenceNetwork):
 
         def receive(symbols: Tensor) -> tuple[Tensor, ...]:
             hidden = self.memory(symbols)
-            memory = self.decoder.memory_entries(hidden, symbols.shape[0])
+            memory = self.decoder.cross_keys_values(hidden, symbols.shape[0])
             return hidden.reshape(*symbols.shape[:2], width), *(tensor for pair in memory for tensor in pair)
 
-        def guess(hidden: Tensor, symbols: Tensor) -> tuple[Tensor, ...]:
+        def draft(hidden: Tensor, symbols: Tensor) -> tuple[Tensor, ...]:
             hidden = hidden.reshape(-1, width)
             if self.guess is not None:
-                hidden = self.guess(hidden, GuessHead.windows(symbols))
-            return (output.guess(hidden).reshape(symbols.shape[0], -1),)
+                hidden = self.guess(hidden, DraftHead.windows(symbols))
+            return (output.draft(hidden).reshape(symbols.shape[0], -1),)
 
         symbols: dict[str, Axes] = {"symbols": (*FRAME, 2 * self.config.symbols_per_token)}
         hidden: dict[str, Axes] = {"hidden": (*FRAME, width)}
         return {
             "transmit": Stage(lambda tokens: (self.transmit(tokens),), {"tokens": FRAME}, symbols),
             "receive": Stage(receive, symbols, hidden | self.layer_axes("memory", "length")),
-            "guess": Stage(guess, hidden | symbols, {"words": FRAME}, ("hidden",)),
+            "guess": Stage(draft, hidden | symbols, {"words": FRAME}, ("hidden",)),
             **self.decoder_stages(),
         }
 

@@ -14,7 +14,7 @@ from reference.nn.losses import token_loss
 from reference.training import ByLength, Shuffled, Step, Task
 from reference.training.sequences import trimmed, validate_tokens
 from runtime.arrays import from_pairs, to_pairs
-from runtime.bundle.config import END, PAD
+from runtime.bundle.config import EOS, PAD
 from runtime.channels import CHANNELS, Channel
 
 _QUIET_DB = 12
@@ -47,8 +47,8 @@ class Transmission(Task):
         self.critics = [Critic()] if settings.information else []  # a list, so that its weights are not ours
         # Half by frequency and half uniformly, so that rare tokens are learned too.
         generator = np.random.default_rng(settings.seed)
-        common = generator.choice(corpus.training[corpus.training > END], _DRAWN_TOKENS)
-        drawn = np.concatenate([common, generator.integers(END + 1, corpus.vocabulary.size, _DRAWN_TOKENS)])
+        common = generator.choice(corpus.training[corpus.training > EOS], _DRAWN_TOKENS)
+        drawn = np.concatenate([common, generator.integers(EOS + 1, corpus.vocabulary.size, _DRAWN_TOKENS)])
         self.register_buffer("replacements", torch.tensor(drawn), persistent=False)
 
     def _varied(self, frames: np.ndarray) -> Tensor:
@@ -56,12 +56,12 @@ class Transmission(Task):
         settings, device = self._settings, self.replacements.device
         if torch.rand(()) < settings.shortened:  # all alike, so that they need no padding
             frames = frames[:, : int(torch.randint(3, (frames != PAD).any(0).sum() + 1, ()))].copy()
-            frames[frames[:, -1] != PAD, -1] = END
+            frames[frames[:, -1] != PAD, -1] = EOS
         tokens = trimmed(frames, device)
         kind, share = torch.rand(2, len(tokens), 1, device=device)
         share = share * torch.where(kind < settings.scrambled, 1, settings.replaced)
         drawn = self.replacements[torch.randint_like(tokens, len(self.replacements))]
-        return torch.where((tokens > END) & (torch.rand(tokens.shape, device=device) < share), drawn, tokens)
+        return torch.where((tokens > EOS) & (torch.rand(tokens.shape, device=device) < share), drawn, tokens)
 
     def _received(self, sent: Tensor) -> Tensor:
         settings, count, device = self._settings, len(sent), sent.device
@@ -77,8 +77,8 @@ class Transmission(Task):
         """The decoder's last states, the channel decoder's output, and the sent and received values."""
         model, sent = self.model, self.model.transmit(tokens)
         memory = model.memory(received := self._received(sent))
-        entries = model.decoder.memory_entries(memory, len(tokens))
-        return model.hidden(tokens[:, :-1], entries, (tokens != PAD).sum(1)), memory, sent, received
+        cross_attention = model.decoder.cross_keys_values(memory, len(tokens))
+        return model.hidden(tokens[:, :-1], cross_attention, (tokens != PAD).sum(1)), memory, sent, received
 
     def forward(self, step: Step) -> Tensor:
         return self.loss(self._varied(self._corpus.training[self.batches.rows(step)]))

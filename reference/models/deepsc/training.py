@@ -1,6 +1,6 @@
 """Train DeepSC on a text corpus, through a differentiable channel."""
 
-from reference.bundle.checkpoint import Source, bundle_source, new_source
+from reference.bundle.checkpoint import Checkpoint, new_checkpoint, read_checkpoint
 from reference.models.deepsc.corpus import Vocabulary, read_corpus, sample_folder
 from reference.models.deepsc.network import DeepSC
 from reference.models.deepsc.settings import PRESETS, Settings
@@ -12,8 +12,8 @@ __all__ = ["PRESETS", "Settings", "prepare", "train"]
 
 
 def prepare(settings: Settings, run: Run) -> tuple[Transmission, Vocabulary]:
-    """The task, with a new model or the one to fine-tune. A guess head is left behind, as it would no longer fit."""
-    start = bundle_source(settings.start, "deepsc") if settings.start else None
+    """The task, with a new model or the one to fine-tune. A draft head is left behind, as it would no longer fit."""
+    start = read_checkpoint(settings.start, "deepsc") if settings.start else None
     config = start.model.config if start else settings.sizes(DeepSCConfig)
     known = Vocabulary(start.tokenizer, start.definition, config.vocabulary) if start and start.tokenizer else None
     path = settings.data or sample_folder()
@@ -25,8 +25,10 @@ def prepare(settings: Settings, run: Run) -> tuple[Transmission, Vocabulary]:
     return Transmission(model, corpus, settings), corpus.vocabulary
 
 
-def train(settings: Settings, run: Run) -> Source:
+def train(settings: Settings, run: Run) -> Checkpoint:
     task, vocabulary = prepare(settings, run)
     companion = next(((critic, critic.schedule(settings.steps)) for critic in task.critics), None)
     run.fit("deepsc", task, settings.schedule(), companion)
-    return new_source(task.model, vocabulary.kind, vocabulary.definition, "fine-tuned" if settings.start else "trained")
+    return new_checkpoint(
+        task.model, vocabulary.kind, vocabulary.definition, "fine-tuned" if settings.start else "trained"
+    )

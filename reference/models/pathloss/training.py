@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from reference.bundle.checkpoint import Source, new_source
+from reference.bundle.checkpoint import Checkpoint, new_checkpoint
 from reference.models.pathloss import augment
 from reference.models.pathloss.calibration import risk_threshold
 from reference.models.pathloss.network import PathLossNetwork, RayPredictor
@@ -18,11 +18,11 @@ from runtime.models.pathloss.rays import Rays
 __all__ = ["PRESETS", "Settings", "train", "train_on"]
 
 
-def train(settings: Settings, run: Run) -> Source:
+def train(settings: Settings, run: Run) -> Checkpoint:
     return train_on(load_users(settings, run.note), settings, run)
 
 
-def train_on(rays: Rays, settings: Settings, run: Run) -> Source:
+def train_on(rays: Rays, settings: Settings, run: Run) -> Checkpoint:
     """A model that has seen these users and no others. A tenth of them only validate it and calibrate its flag."""
     split = split_users(rays, settings.share, settings.seed)
     network = _untrained(split, settings)
@@ -43,7 +43,7 @@ def train_on(rays: Rays, settings: Settings, run: Run) -> Source:
         f"Mean error {errors.mean():.2%} on {len(errors):,} {'' if settings.data else 'synthetic '}validation users, "
         f"{(errors > HIGH_ERROR).sum():,} of them above {HIGH_ERROR:.0%}."
     )
-    return new_source(network, None, "", f"trained on {settings.data.name if settings.data else 'synthetic rays'}")
+    return new_checkpoint(network, None, "", f"trained on {settings.data.name if settings.data else 'synthetic rays'}")
 
 
 def _scaled(users: Users, config: Config) -> np.ndarray:

@@ -12,7 +12,7 @@ _NEVER = -100.0
 
 
 class SorterNetwork(SequenceNetwork):
-    """The output layer learns no bias. Its fixed one rules out the marks."""
+    """The output layer learns no bias. Its fixed one rules out BOS and EOS."""
 
     config: Config
     precisions = ("fp32", "fp16")
@@ -27,7 +27,7 @@ class SorterNetwork(SequenceNetwork):
         nn.init.normal_(self.decoder.embedding.tokens.weight, std=1 / config.layer.width)
         self.output.bias = nn.Parameter((torch.arange(config.vocabulary) < FIRST_DIGIT) * _NEVER, requires_grad=False)
 
-    def trial(self, wide: bool) -> tuple[Tensor, Tensor]:
+    def synthetic_inputs(self, wide: bool) -> tuple[Tensor, Tensor]:
         prompts = torch.randint(FIRST_DIGIT, self.config.vocabulary, (8, self.config.length), dtype=torch.int32)
         return prompts, prompts
 

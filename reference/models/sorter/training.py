@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from reference.bundle.checkpoint import Source, new_source
+from reference.bundle.checkpoint import Checkpoint, new_checkpoint
 from reference.models.sorter.network import SorterNetwork
 from reference.training import Run, Schedule, Step, Task, TrainingSettings
 from runtime.bundle.config import LayerConfig
@@ -77,7 +77,7 @@ class Sorting(Task):
         return {"validation_loss": float(functional.cross_entropy(logits, answers)), "sorted": float(right)}
 
 
-def train(settings: Settings, run: Run) -> Source:
+def train(settings: Settings, run: Run) -> Checkpoint:
     layer = LayerConfig(
         width=settings.width,
         heads=settings.heads,
@@ -93,4 +93,4 @@ def train(settings: Settings, run: Run) -> Source:
     schedule = Schedule(settings.steps, settings.learning_rate, decay=settings.decay, betas=(0.9, 0.95))
     schedule = schedule._replace(warmup=settings.steps // 20, weight_decay=0.1, clip=1.0, validations=5)
     run.fit("sorter", Sorting(model, settings), schedule)
-    return new_source(model, None, "", "trained")
+    return new_checkpoint(model, None, "", "trained")

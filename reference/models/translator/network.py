@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from reference.nn.sequence import FRAME, SequenceNetwork
 from reference.nn.stages import Stage
-from reference.nn.synthetic import trial_tokens
-from reference.nn.transformer import Entries, Transformer
+from reference.nn.synthetic import synthetic_tokens
+from reference.nn.transformer import KeysValues, Transformer
 from runtime.bundle.config import PAD
 from runtime.models.translator.config import Config
 
@@ -27,16 +27,16 @@ class TranslatorNetwork(SequenceNetwork):
             with torch.no_grad():
                 table.weight.normal_(std=layer.width**-0.5)[PAD] = 0
 
-    def entries(self, source: Tensor) -> list[Entries]:
-        return self.decoder.memory_entries(self.encoder.encode(source), source.shape[0])
+    def cross_attention(self, source: Tensor) -> list[KeysValues]:
+        return self.decoder.cross_keys_values(self.encoder.encode(source), source.shape[0])
 
-    def trial(self, wide: bool) -> tuple[Tensor, Tensor]:
-        tokens = trial_tokens(self, wide)
+    def synthetic_inputs(self, wide: bool) -> tuple[Tensor, Tensor]:
+        tokens = synthetic_tokens(self, wide)
         return tokens, tokens
 
     def stages(self) -> dict[str, Stage]:
         def receive(tokens: Tensor) -> tuple[Tensor, ...]:
-            return tuple(tensor for pair in self.entries(tokens) for tensor in pair)
+            return tuple(tensor for pair in self.cross_attention(tokens) for tensor in pair)
 
         memory = self.layer_axes("memory", "length")
         return {"receive": Stage(receive, {"tokens": FRAME}, memory), **self.decoder_stages()}

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from reference.bundle.checkpoint import Source, new_source
+from reference.bundle.checkpoint import Checkpoint, new_checkpoint
 from reference.models.translator import corpus
 from reference.models.translator.network import TranslatorNetwork
 from reference.nn.losses import token_loss
@@ -16,7 +16,7 @@ from reference.training import ByLength, Run, Step, Task
 from reference.training.sequences import TransformerSettings, trimmed, validate_tokens
 from reference.training.settings import content_hash
 from reference.training.splits import listed
-from reference.training.tokenizer import learn_pieces, vocabulary_size
+from reference.training.tokenizer import train_tokenizer, vocabulary_size
 from runtime.bundle.config import PAD
 from runtime.errors import InputError
 from runtime.models.translator.config import Config
@@ -80,7 +80,7 @@ class Translation(Task):
 
     def _hidden(self, sides: Sides, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         source, target = (trimmed(side[rows], self.model.output.weight.device) for side in sides)
-        hidden = self.model.hidden(target[:, :-1], self.model.entries(source), (source != PAD).sum(1))
+        hidden = self.model.hidden(target[:, :-1], self.model.cross_attention(source), (source != PAD).sum(1))
         return hidden, target[:, 1:].flatten()
 
     def forward(self, step: Step) -> Tensor:
@@ -103,7 +103,7 @@ def _usable(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
     return [pair for pair in pairs if all(any(map(str.isalnum, side)) for side in pair)]
 
 
-def train(settings: Settings, run: Run) -> Source:
+def train(settings: Settings, run: Run) -> Checkpoint:
     files, validation_files = settings.files()
     read = corpus.read_pairs(files)
     pairs, held = _usable(read), _usable(corpus.read_pairs(validation_files))
@@ -113,7 +113,7 @@ def train(settings: Settings, run: Run) -> Source:
     held = [pool[i] for i in generator.permutation(len(pool))[:count]]
     unseen = {source for source, _ in held}
     pairs = [pair for pair in pairs if pair[0] not in unseen]
-    definition = learn_pieces(
+    definition = train_tokenizer(
         [side for pair in pairs for side in pair], settings.vocabulary, settings.tokenizer == "words"
     )
     config = settings.sizes(Config, vocabulary=vocabulary_size(definition))
@@ -132,4 +132,4 @@ def train(settings: Settings, run: Run) -> Source:
         )
     model = TranslatorNetwork.within_limit(config, settings.dropout)
     run.fit("translator", Translation(model, training, validation, settings), settings.schedule())
-    return new_source(model, "bpe", definition, f"trained, {settings.source} to {settings.target}")
+    return new_checkpoint(model, "bpe", definition, f"trained, {settings.source} to {settings.target}")

@@ -11,8 +11,8 @@ from runtime.bundle.config import SequenceConfig
 from runtime.decoding import search as searches
 from runtime.decoding.kv_cache import CachedDecoder, decode
 from runtime.decoding.search import Beams, Guessing, Search
-from runtime.engines.cuda.stages import DeviceEngine
-from runtime.engines.pipeline import Chain
+from runtime.engines.cuda.stages import CudaEngine
+from runtime.engines.pipeline import Pipeline
 
 _PASS_OVERHEAD = 2048  # tokens; a pass of small kernels takes about as long as this many rows
 
@@ -22,7 +22,7 @@ class _Decoder(CachedDecoder):
 
     shrinks = False
 
-    def __init__(self, engine: DeviceEngine, length: int, batch: int, beam: int) -> None:
+    def __init__(self, engine: CudaEngine, length: int, batch: int, beam: int) -> None:
         self._engine, self._beam, self._slots, self._turn = engine, beam, length * beam, 0
         self.sizes = {"batch": batch, "length": length, "cached": self._slots}
         self.fixed: dict[str, Tensor] = {}
@@ -58,10 +58,10 @@ def _copy(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
         target.copy_(source)
 
 
-class DeviceChain(Chain):
-    """The shared search on a `DeviceEngine`, with a decoder for each bucket and beam."""
+class CudaPipeline(Pipeline):
+    """The shared search on a `CudaEngine`, with a decoder for each bucket and beam."""
 
-    def __init__(self, engine: DeviceEngine, config: SequenceConfig) -> None:
+    def __init__(self, engine: CudaEngine, config: SequenceConfig) -> None:
         self.name, self.precision, self.device, self.config = engine.name, engine.precision, engine.device, config
         self._engine = engine
         self._decoders: dict[tuple[int, int], _Decoder] = {}

@@ -6,12 +6,12 @@ from importlib.metadata import distributions
 import torch
 
 from runtime.bundle.config import Architecture, Precision, SequenceConfig
-from runtime.engines.cuda.driver import DeviceChain
+from runtime.engines.cuda.driver import CudaPipeline
 from runtime.engines.cuda.gpu import open_gpu
 from runtime.engines.cuda.onnx_cuda import OnnxCudaBackend
 from runtime.engines.cuda.plans import Plans, load_library, require_supported
 from runtime.engines.cuda.signature import read_signature
-from runtime.engines.cuda.stages import Backend, DeviceEngine
+from runtime.engines.cuda.stages import Backend, CudaEngine
 from runtime.engines.cuda.trt import TensorRTBackend
 from runtime.errors import EngineUnavailableError
 
@@ -37,14 +37,14 @@ def plans_for(config: Architecture, precision: Precision, gpu: torch.device | No
 
 def on_backend(
     backend: Backend, graphs: Mapping[str, bytes], config: Architecture, device: torch.device
-) -> DeviceChain | DeviceEngine:
-    engine = DeviceEngine(backend, {stage: read_signature(graph) for stage, graph in graphs.items()}, config, device)
-    return DeviceChain(engine, config) if isinstance(config, SequenceConfig) else engine
+) -> CudaPipeline | CudaEngine:
+    engine = CudaEngine(backend, {stage: read_signature(graph) for stage, graph in graphs.items()}, config, device)
+    return CudaPipeline(engine, config) if isinstance(config, SequenceConfig) else engine
 
 
 def open_device_engine(
     name: str, graphs: Mapping[str, bytes], precision: Precision, config: Architecture, device: str | None
-) -> DeviceChain | DeviceEngine:
+) -> CudaPipeline | CudaEngine:
     gpu = open_gpu(device)
     if name == OnnxCudaBackend.name:
         require_onnxruntime_gpu()

@@ -87,8 +87,8 @@ class Plans:
         for largest in self.ranges:
             least = least_sizes(largest)
             profile = builder.create_optimization_profile()
-            for name, port in read_signature(graph).inputs.items():
-                profile.set_shape(name, port.shape(least), port.shape(_usual(largest)), port.shape(largest))
+            for name, spec in read_signature(graph).inputs.items():
+                profile.set_shape(name, spec.shape(least), spec.shape(_usual(largest)), spec.shape(largest))
             config.add_optimization_profile(profile)
         timings = self.folder / "timings.cache"
         if self._portable:  # it times nothing while it builds

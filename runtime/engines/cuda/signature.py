@@ -8,7 +8,7 @@ import onnx
 Sizes = Mapping[str, int]
 
 
-class Port(NamedTuple):
+class TensorSpec(NamedTuple):
     """`dtype` is NumPy's name for it. An axis is a size, or the name of one that varies."""
 
     dtype: str
@@ -19,18 +19,18 @@ class Port(NamedTuple):
 
 
 class Signature(NamedTuple):
-    inputs: dict[str, Port]
-    outputs: dict[str, Port]
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
 
 
 def read_signature(graph: bytes) -> Signature:
-    def port(value: onnx.ValueInfoProto) -> Port:
+    def spec(value: onnx.ValueInfoProto) -> TensorSpec:
         tensor = value.type.tensor_type
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-        return Port(dtype, tuple(axis.dim_param or axis.dim_value for axis in tensor.shape.dim))
+        return TensorSpec(dtype, tuple(axis.dim_param or axis.dim_value for axis in tensor.shape.dim))
 
     parsed = onnx.load_from_string(graph).graph
-    return Signature(*({value.name: port(value) for value in side} for side in (parsed.input, parsed.output)))
+    return Signature(*({value.name: spec(value) for value in side} for side in (parsed.input, parsed.output)))
 
 
 def least_sizes(largest: Sizes) -> Sizes:

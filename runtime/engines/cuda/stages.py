@@ -36,12 +36,12 @@ class _Stages:
     def _bind(self, stage: str, sizes: Sizes, turn: int) -> tuple[Callable[[], None], dict[str, Tensor]]:
         inputs, outputs = self._signatures[stage]
         tensors = {}
-        for name, port in (inputs | outputs).items():
+        for name, spec in (inputs | outputs).items():
             # TensorRT forbids writing over an input, so an updated tensor's two buffers take turns.
             side = 1 - turn if name.startswith(UPDATED) else turn if UPDATED + name in outputs else 0
-            key = name.removeprefix(UPDATED), port.shape(sizes), side
+            key = name.removeprefix(UPDATED), spec.shape(sizes), side
             if key not in self._buffers:
-                self._buffers[key] = torch.zeros(key[1], dtype=getattr(torch, port.dtype), device=self._device)
+                self._buffers[key] = torch.zeros(key[1], dtype=getattr(torch, spec.dtype), device=self._device)
             tensors[name] = self._buffers[key]
         return self._backend.bind(stage, sizes, tensors), tensors
 
@@ -57,7 +57,7 @@ class _Stages:
         return [tensors[name] for name in self._signatures[stage].outputs]
 
 
-class DeviceEngine:
+class CudaEngine:
     """A batch is padded to a bucket, or split where it is beyond the largest. Threads take turns."""
 
     def __init__(
@@ -80,7 +80,7 @@ class DeviceEngine:
 
     def run(self, stage: str, **inputs: Tensor) -> Sequence[Tensor]:
         """The outputs of a stage whose only varying axis is the batch."""
-        batched = [name for name, port in self._signatures[stage].inputs.items() if "batch" in port.axes]
+        batched = [name for name, spec in self._signatures[stage].inputs.items() if "batch" in spec.axes]
 
         def work(*parts: Tensor) -> Sequence[Tensor]:
             given = inputs | dict(zip(batched, parts, strict=True))

@@ -12,7 +12,7 @@ from runtime.engines.fused.kernels import channel, frame, output, search, tiled
 from runtime.engines.fused.settings import Launch, Settings
 from runtime.engines.fused.shape import Shape
 from runtime.engines.fused.support import interpreted
-from runtime.engines.fused.weights import PackedWeights, Table
+from runtime.engines.fused.weights import Embedding, PackedWeights
 from runtime.engines.fused.workspace import Port, Workspace
 
 _SMALL = Launch(0, 4, 1)
@@ -37,7 +37,7 @@ class Passes:
         self.weights, self.space, self.settings = weights, space, settings
         self._pairs = shape.pairs(config.layer.feed_forward)
         self._matrices = weights.blocks, weights.vectors
-        self._shortlist = min(shape.blocks(shortcuts.shortlist), weights.word_blocks) or weights.word_blocks
+        self._shortlist = min(shape.blocks(shortcuts.shortlist), weights.vocabulary_blocks) or weights.vocabulary_blocks
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], launch: Launch, *arguments: object) -> None:
         """Launch with as many of the stages as the GPU has shared memory for."""
@@ -84,7 +84,7 @@ class Passes:
             self._on_frames(search.accept, bucket, following, tally, port, bucket, *self._windows(bucket), True)
 
     def _remember(self, tally: Tensor, bucket: int, beam: int) -> None:
-        """Fill the decoder's memory. The first guesses stay as `begin` left them: padding."""
+        """Fill cross-attention's keys and values. The first drafts stay as `begin` left them: padding."""
         arguments = tally, *self._matrices, self.weights.receiver, self.config.decoder_layers
         self._on_rows(tiled.remember, bucket * self.shape.span, *arguments)
 
@@ -92,7 +92,7 @@ class Passes:
         tally, following = self._tallies(turn)
         least, most = self._windows(live)
         self._decode(tally, live, most, 1)
-        rows, blocks = live * most, self.weights.word_blocks
+        rows, blocks = live * most, self.weights.vocabulary_blocks
         if rows <= 256 or self._shortlist == blocks:
             self._best(tally, rows, 0, blocks)
         else:
@@ -103,19 +103,19 @@ class Passes:
     def beam_pass(self, port: Port, bucket: int, live: int, turn: int, beam: int) -> None:
         tally, following = self._tallies(turn)
         self._decode(tally, live, beam, beam)
-        launch, blocks, wide = self.settings.top_words, self.weights.word_blocks, next_power_of_2(beam)
+        launch, blocks, wide = self.settings.top_tokens, self.weights.vocabulary_blocks, next_power_of_2(beam)
         tiles = cdiv(live * beam, launch.tile)
         # One program merges a frame's shares, so their candidates must fit its registers.
         share = cdiv(blocks, max(1, min(128 if tiles <= 4 else 32 if tiles <= 16 else 8, 2048 // wide**2)))
         shares = cdiv(blocks, share)
-        words = self.weights.word_matrix, self.weights.words
-        self._launch(output.top, (tiles, shares), launch, tally, *words, blocks, beam, share, launch.tile)
+        vocabulary = self.weights.output_matrix, self.weights.vocabulary
+        self._launch(output.top, (tiles, shares), launch, tally, *vocabulary, blocks, beam, share, launch.tile)
         self._launch(search.extend_beams, (bucket,), _SMALL, following, tally, port, beam, shares)
 
     def _windows(self, live: int) -> tuple[int, int]:
-        """The least and the most guesses that a pass verifies for a frame.
+        """The least and the most draft tokens that a pass verifies for a frame.
 
-        Rows cost little until the GPU is busy. From there on only frames whose guesses hold look ahead.
+        Rows cost little until the GPU is busy. From there on only frames whose drafts hold look ahead.
         """
         span, settings = self.shape.span, self.settings
         if self.frame_tier(live):
@@ -124,11 +124,20 @@ class Passes:
         return min(least, span), min(span, max(settings.window, settings.busy_rows // 2 // live))
 
     def _best(self, tally: Tensor, rows: int, start: int, end: int) -> None:
-        launch = self.settings.words(rows, self.shape)
+        launch = self.settings.logits(rows, self.shape)
         tiles = cdiv(rows, launch.tile)
         share = next_power_of_2(cdiv(tiles * (end - start), self.settings.programs))
         share = min(max(share, 1), 8 if start else 16, next_power_of_2(end - start))
-        arguments = tally, self.weights.word_matrix, self.weights.words, start, end, start > 0, share, launch.tile
+        arguments = (
+            tally,
+            self.weights.output_matrix,
+            self.weights.vocabulary,
+            start,
+            end,
+            start > 0,
+            share,
+            launch.tile,
+        )
         self._launch(output.best, (tiles, cdiv(end - start, share)), launch, *arguments)
 
     def _decode(self, tally: Tensor, live: int, window: int, beam: int) -> None:
@@ -140,7 +149,7 @@ class Passes:
             self._tiled_layers(tally, table, live, window, beam, True)
 
     def _tiled_layers(
-        self, tally: Tensor, table: Table, jobs: int, window: int, beam: int, decoding: bool, coder_pairs: int = 0
+        self, tally: Tensor, table: Embedding, jobs: int, window: int, beam: int, decoding: bool, coder_pairs: int = 0
     ) -> None:
         """The decoder, or the encoder and any `coder_pairs` of the channel encoder."""
         shape, space = self.shape, self.space
@@ -189,11 +198,11 @@ class LinkPasses(Passes):
         self._launch(channel.carry, (bucket,), Launch(0, 8, 1), 256)
 
     def _remember(self, tally: Tensor, bucket: int, beam: int) -> None:
-        """The channel decoder fills the memory, and for greedy search makes the first guesses."""
+        """The channel decoder fills the memory, and for greedy search makes the first drafts."""
         rows, shared = bucket * self.shape.span, beam == 1 and bucket <= 64
         pairs = self.shape.pairs(self.config.channel_decoder_width), self.shape.pairs(self.shortcuts.guess_width)
-        guesser = -1 if beam > 1 else int(shared)
-        arguments = tally, *self._matrices, self.weights.receiver, self.config.decoder_layers, *pairs, guesser
+        drafter = -1 if beam > 1 else int(shared)
+        arguments = tally, *self._matrices, self.weights.receiver, self.config.decoder_layers, *pairs, drafter
         self._on_rows(tiled.receive, rows, *arguments, programs=1 + shared)
         if beam == 1:
             self._best(tally, rows, 0, self._shortlist)

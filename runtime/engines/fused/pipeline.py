@@ -22,7 +22,7 @@ from runtime.engines.fused.support import interpreted
 from runtime.engines.fused.weights import PackedWeights
 from runtime.engines.fused.workspace import Port, Workspace, bytes_per_slot
 from runtime.engines.golden import GOLDEN_FRAMES
-from runtime.engines.pipeline import Chain
+from runtime.engines.pipeline import Pipeline
 from runtime.errors import EngineUnavailableError
 
 MAX_HYPOTHESES = 8192
@@ -36,7 +36,7 @@ def _unfinished(finished: np.ndarray, passes: int) -> int:
     return int(np.count_nonzero((finished == 0) | (finished > passes)))
 
 
-class FusedChain(Chain):
+class FusedPipeline(Pipeline):
     """One workspace, grown to the largest batch so far. Calls from several threads take turns."""
 
     name = "fused"
@@ -69,8 +69,8 @@ class FusedChain(Chain):
     def receive(self, values: Array, lengths: Array, search: Search) -> Array:
         if self.config.source == "tokens":
             return self.send(values, None, search)
-        marks = namespace(lengths).arange(values.shape[1], device=lengths.device) < lengths[:, None]
-        return self._in_chunks(lambda sent, part: self._decode(sent, part, None, search), search.beam, marks, values)
+        sent = namespace(lengths).arange(values.shape[1], device=lengths.device) < lengths[:, None]
+        return self._in_chunks(lambda sent, part: self._decode(sent, part, None, search), search.beam, sent, values)
 
     def send(self, tokens: Array, channel: AnyChannel | None, search: Search) -> Array | None:
         if channel is not None and not is_built_in(channel):

@@ -23,7 +23,7 @@ class Settings:
     Attributes:
         frame_jobs: The most hypotheses that the frame tier takes.
         busy_rows: From this many rows a pass is bound by arithmetic and no longer by latency.
-        window: The most guesses that a busy pass verifies for a frame.
+        window: The most draft tokens that a busy pass verifies for a frame.
         programs: How many programs the output layer aims to spread over.
         first_passes: Passes in the graph that starts a call.
         later_passes: Passes in each graph after it.
@@ -34,9 +34,9 @@ class Settings:
     few_rows: Launch = Launch(32, 8, 3)
     some_rows: Launch = Launch(64, 4, 3)
     many_rows: Launch = Launch(128, 8, 3)
-    few_words: Launch = Launch(64, 4, 2)
-    many_words: Launch = Launch(128, 8, 3)
-    top_words: Launch = Launch(64, 4, 2)
+    few_logits: Launch = Launch(64, 4, 2)
+    many_logits: Launch = Launch(128, 8, 3)
+    top_tokens: Launch = Launch(64, 4, 2)
     narrow_attention: Launch = Launch(32, 4, 1)
     wide_attention: Launch = Launch(32, 8, 1)
     frame_jobs: int = 256
@@ -53,5 +53,5 @@ class Settings:
             return self.few_rows
         return self.some_rows if rows <= self.busy_rows else self.many_rows
 
-    def words(self, rows: int, shape: Shape) -> Launch:
-        return self.few_words if rows <= 256 or shape.lanes > 128 else self.many_words
+    def logits(self, rows: int, shape: Shape) -> Launch:
+        return self.few_logits if rows <= 256 or shape.lanes > 128 else self.many_logits

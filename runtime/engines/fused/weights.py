@@ -12,19 +12,19 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from runtime.arrays import resized
 from runtime.bundle.config import EncoderDecoderConfig, Shortcuts
 from runtime.bundle.positions import sinusoids
-from runtime.decoding.vocabulary import NO_MASS, sort_words
+from runtime.decoding.vocabulary import NO_MASS, sort_vocabulary
 from runtime.engines.fused.shape import Shape
 
 
-class Table(NamedTuple):
-    """An embedding: fp16 `tokens[words, lanes]` and fp32 `positions[span, lanes]`."""
+class Embedding(NamedTuple):
+    """An embedding: fp16 `tokens[vocabulary, lanes]` and fp32 `positions[span, lanes]`."""
 
     tokens: Tensor
     positions: Tensor
 
 
-class Words(NamedTuple):
-    """`SortedWords` without its matrix, padded to whole blocks."""
+class Vocabulary(NamedTuple):
+    """`SortedVocabulary` without its matrix, padded to whole blocks."""
 
     ids: Tensor
     bias: Tensor
@@ -118,11 +118,13 @@ class PackedWeights:
         def descriptor(matrix: np.ndarray) -> TensorDescriptor:
             return TensorDescriptor.from_tensor(upload(matrix, torch.float16), [shape.block, shape.lanes])
 
-        def table(side: str) -> Table:
+        def table(side: str) -> Embedding:
             fixed = sinusoids(config.max_tokens, shape.width)
             positions = resized(weights.get(f"{side}.embedding.positions", fixed), shape.span, axis=0)
             tokens = weights[f"{side}.embedding.tokens.weight"]
-            return Table(upload(resized(tokens, shape.lanes), torch.float16), upload(resized(positions, shape.lanes)))
+            return Embedding(
+                upload(resized(tokens, shape.lanes), torch.float16), upload(resized(positions, shape.lanes))
+            )
 
         packer = _Packer(weights, config, shape)
         for i in range(config.encoder_layers):
@@ -145,14 +147,14 @@ class PackedWeights:
         self.vectors = upload(np.stack(packer.vectors))
         self.encoder_table, self.decoder_table = table("encoder"), table("decoder")
 
-        words = sort_words(weights["output.weight"], weights["output.bias"], centre=shortcuts.shortlist > 0)
-        self.word_blocks = shape.blocks(len(words.ids))
-        padding = (0, self.word_blocks * shape.block - len(words.ids))
-        self.word_matrix = descriptor(np.pad(words.weight, (padding, (0, shape.lanes - shape.width))))
-        self.words = Words(
-            upload(np.pad(words.ids, padding), torch.int32),
-            upload(np.pad(words.bias, padding, constant_values=NO_MASS)),
-            upload(words.reach),
-            upload(words.ceiling),
-            upload(np.array([words.left_out])),
+        vocabulary = sort_vocabulary(weights["output.weight"], weights["output.bias"], centre=shortcuts.shortlist > 0)
+        self.vocabulary_blocks = shape.blocks(len(vocabulary.ids))
+        padding = (0, self.vocabulary_blocks * shape.block - len(vocabulary.ids))
+        self.output_matrix = descriptor(np.pad(vocabulary.weight, (padding, (0, shape.lanes - shape.width))))
+        self.vocabulary = Vocabulary(
+            upload(np.pad(vocabulary.ids, padding), torch.int32),
+            upload(np.pad(vocabulary.bias, padding, constant_values=NO_MASS)),
+            upload(vocabulary.reach),
+            upload(vocabulary.ceiling),
+            upload(np.array([vocabulary.left_out])),
         )

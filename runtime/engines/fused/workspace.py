@@ -24,8 +24,8 @@ class Buffers(NamedTuple):
     jobs: Tensor  # [jobs, 4]: frame, first slot, end, length
     rows: Tensor  # [rows]: slot
     tokens: Tensor  # [slots]: what the slot reads
-    best: Tensor  # [slots]: the best logit and its word, as one int64 that orders like the logit
-    lineage: Tensor  # [slots]: a bit for each hypothesis that descends from the slot
+    best: Tensor  # [slots]: the best logit and its token, as one int64 that orders like the logit
+    ancestry: Tensor  # [slots]: a bit for each hypothesis that descends from the slot
     scores: Tensor  # [frames, beam + 1]: log-probabilities, then the best finished score
     signal: Tensor  # [slots, values]: sent, then received
     stream: Tensor  # [slots, lanes]: the residual stream
@@ -33,7 +33,7 @@ class Buffers(NamedTuple):
     hidden: Tensor  # [slots, lanes]: the output layer's input
     memory: Tensor  # [slots, layers, 2, inner]: cross-attention's keys and values
     top_logits: Tensor  # [rows, splits, beam]: the best of each share of the vocabulary
-    top_words: Tensor
+    top_tokens: Tensor
     log_sums: Tensor  # [rows, splits]
 
 
@@ -71,7 +71,7 @@ class Workspace:
             rows=zeros(whole, slots + MAX_TILE),
             tokens=zeros(whole, slots),
             best=zeros(torch.int64, slots),
-            lineage=zeros(whole, slots),
+            ancestry=zeros(whole, slots),
             scores=zeros(single, 2 * frames),
             signal=zeros(single, slots, shape.values),
             stream=zeros(single, slots, shape.lanes),
@@ -79,7 +79,7 @@ class Workspace:
             hidden=zeros(half, slots, shape.lanes),
             memory=zeros(half, slots, layers, 2, shape.inner),
             top_logits=zeros(single, CANDIDATES),
-            top_words=zeros(whole, CANDIDATES),
+            top_tokens=zeros(whole, CANDIDATES),
             log_sums=zeros(single, CANDIDATES // 2),
         )
         self.cache = zeros(half, layers, slots, 3, shape.inner)  # self-attention's keys, values and queries

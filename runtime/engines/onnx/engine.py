@@ -114,7 +114,7 @@ class OnnxEngine:
             if stage not in self._sessions:
                 session = _open_session(self._graphs, stage, min(self.workers, _MOST_THREADS_IN_A_BATCH))
                 inputs, outputs = (
-                    [port.name for port in side] for side in (session.get_inputs(), session.get_outputs())
+                    [spec.name for spec in side] for side in (session.get_inputs(), session.get_outputs())
                 )
                 results = [name for name in outputs if not name.startswith(UPDATED)]
                 updated = frozenset(name for name in inputs if UPDATED + name in outputs)

@@ -39,7 +39,7 @@ def _note_errors(messages: np.ndarray, sent: np.ndarray) -> None:
 def decode(
     data: Annotated[Path, typer.Option(help="A folder with rx_symbols.mat, or a .npz, .mat or .npy file.")],
     bundle: options.BundlePath = default_path("autoencoder"),
-    engine: options.Engine = "auto",
+    engine: options.EngineName = "auto",
     precision: options.EnginePrecision = None,
     threads: options.Threads = None,
 ) -> None:

@@ -12,7 +12,7 @@ from runtime.channels.quantizer import Quantizer
 from runtime.cli.options import (
     Beam,
     BundlePath,
-    Engine,
+    EngineName,
     EnginePrecision,
     LengthPenalty,
     TextFile,
@@ -50,7 +50,7 @@ def send(
     beam: Beam = 1,
     length_penalty: LengthPenalty = 0.0,
     bundle: BundlePath = default_path("deepsc"),
-    engine: Engine = "auto",
+    engine: EngineName = "auto",
     precision: EnginePrecision = None,
     threads: Threads = None,
 ) -> None:
@@ -59,11 +59,11 @@ def send(
     search = given_search(beam, length_penalty, Search())
     if channel.lower() == "none":
         console.refuse_beside("--channel none", snr=snr, seed=seed, equalizer=equalizer)
-    medium: AnyChannel | None = named_channel(channel, 12.0 if snr is None else snr, seed, equalizer or "zf")
-    medium = medium if bits is None else Cascade(Quantizer(bits), medium)
+    noisy: AnyChannel | None = named_channel(channel, 12.0 if snr is None else snr, seed, equalizer or "zf")
+    noisy = noisy if bits is None else Cascade(Quantizer(bits), noisy)
     link = Link.load(bundle, engine, precision=precision, threads=threads)
-    announced(link, medium or "no channel", "frame lengths known")
-    for received in link.stream(texts, medium, search.beam, search.length_penalty):
+    announced(link, noisy or "no channel", "frame lengths known")
+    for received in link.stream(texts, noisy, search.beam, search.length_penalty):
         print(console.printable(received))
 
 
@@ -77,7 +77,7 @@ def transmit(
     frequency: Annotated[float | None, typer.Option(help="The carrier in Hz, for SigMF's metadata.")] = None,
     bits: Bits = None,
     bundle: BundlePath = default_path("deepsc"),
-    engine: Engine = "auto",
+    engine: EngineName = "auto",
     precision: EnginePrecision = None,
     threads: Threads = None,
 ) -> None:
@@ -117,7 +117,7 @@ def receive(
     beam: Beam = 1,
     length_penalty: LengthPenalty = 0.0,
     bundle: BundlePath = default_path("deepsc"),
-    engine: Engine = "auto",
+    engine: EngineName = "auto",
     precision: EnginePrecision = None,
     threads: Threads = None,
 ) -> None:

@@ -28,7 +28,7 @@ def sendable(ids: Array, config: DeepSCConfig) -> Array:
     if ids.shape[1] <= most:
         return ids
     if xp.any(sent[:, most]):
-        raise InputError(f"ids has a frame of more than {most} tokens, marks included. Split it.")
+        raise InputError(f"ids has a frame of more than {most} tokens, BOS and EOS included. Split it.")
     return ids[:, :most]
 
 

@@ -26,7 +26,7 @@ class Link(TextModel[DeepSCConfig]):
     config_type = DeepSCConfig
 
     def tokenize(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
-        """int32 `[frames, positions]` with both marks, and the text that each frame is part of."""
+        """int32 `[frames, positions]` with BOS and EOS, and the text that each frame is part of."""
         return framing.split(*encoded(self._tokenizer, texts), self.config.max_tokens)
 
     def detokenize(self, tokens: Array, text_index: Array | None = None) -> list[str]:
@@ -39,7 +39,7 @@ class Link(TextModel[DeepSCConfig]):
         return self._transmit(*self.tokenize(texts))
 
     def transmit_tokens(self, ids: Array) -> Frames:
-        """The frames for integer `ids[frames, positions]`, with both marks and 0 as padding."""
+        """The frames for integer `ids[frames, positions]`, with BOS and EOS and 0 as padding."""
         return self._transmit(sendable(ids, self.config), None)
 
     def receive(self, frames: Frames, beam: int = 1, length_penalty: float = 0.0) -> list[str]:
@@ -47,7 +47,7 @@ class Link(TextModel[DeepSCConfig]):
         return self.detokenize(self.receive_tokens(frames, beam, length_penalty), frames.text_index)
 
     def receive_tokens(self, frames: Frames, beam: int = 1, length_penalty: float = 0.0) -> Array:
-        """int32 `[frames, max_tokens]`, with both marks and 0 as padding."""
+        """int32 `[frames, max_tokens]`, with BOS and EOS and 0 as padding."""
         return self._receive(frames, Search(beam, length_penalty))
 
     def send(
@@ -92,12 +92,12 @@ class Link(TextModel[DeepSCConfig]):
         if channel is not None:
             require_channel(channel)
         if len(tokens):
-            self._check_route(len(tokens), search.beam)
-            if (received := self._chain.send(tokens, channel, search)) is not None:
+            self._check_bucket(len(tokens), search.beam)
+            if (received := self._pipeline.send(tokens, channel, search)) is not None:
                 return received
         pieces, given = [], tokens
         if len(tokens) > _FEW_FRAMES and (channel is None or is_built_in(channel)):
-            tokens = self._chain.resident(tokens)  # so that the symbols need not leave a GPU
+            tokens = self._pipeline.resident(tokens)  # so that the symbols need not leave a GPU
         for start in range(0, max(len(tokens), 1), _CHUNK_FRAMES):
             rows = slice(start, start + _CHUNK_FRAMES)
             frames = self._transmit(tokens[rows], None if text_index is None else text_index[rows])
@@ -110,8 +110,8 @@ class Link(TextModel[DeepSCConfig]):
         lengths = (tokens != PAD).sum(1)
         values = xp.zeros((*tokens.shape, 2 * per_token), dtype=xp.float32, device=tokens.device)
         if xp.any(sent := lengths > 0):
-            self._check_route(len(tokens), 1)
-            values[sent] = self._chain.transmit(tokens[sent])
+            self._check_bucket(len(tokens), 1)
+            values[sent] = self._pipeline.transmit(tokens[sent])
         symbols = from_pairs(xp.reshape(values, (len(tokens), 2 * per_token * tokens.shape[1])))
         return Frames(symbols, lengths * per_token, text_index)
 
@@ -123,6 +123,6 @@ class Link(TextModel[DeepSCConfig]):
         if xp.any(sent := lengths > 0):
             pairs = to_pairs(symbols[sent, : int(lengths.max()) * per_token])
             values = xp.reshape(pairs, (len(pairs), -1, 2 * per_token))
-            self._check_route(len(values), search.beam)
-            tokens[sent] = self._chain.receive(values, lengths[sent], search)
+            self._check_bucket(len(values), search.beam)
+            tokens[sent] = self._pipeline.receive(values, lengths[sent], search)
         return tokens

@@ -22,7 +22,7 @@ def predict(
         bool, typer.Option(help="Flag users unlike those trained on, which takes most of the time.")
     ] = True,
     bundle: options.BundlePath = default_path("pathloss"),
-    engine: options.Engine = "auto",
+    engine: options.EngineName = "auto",
     precision: options.EnginePrecision = None,
     threads: options.Threads = None,
 ) -> None:

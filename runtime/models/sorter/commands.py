@@ -13,7 +13,7 @@ def sort(
     text: options.Texts = None,
     file: options.TextFile = None,
     bundle: options.BundlePath = default_path("sorter"),
-    engine: options.Engine = "auto",
+    engine: options.EngineName = "auto",
     precision: options.EnginePrecision = None,
     threads: options.Threads = None,
 ) -> None:

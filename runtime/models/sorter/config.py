@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from runtime.bundle.config import END, SequenceConfig
+from runtime.bundle.config import EOS, SequenceConfig
 
-FIRST_DIGIT = END + 1  # the token of digit 0; the marks are never used
+FIRST_DIGIT = EOS + 1  # the token of digit 0; BOS and EOS are never used
 
 
 class Config(SequenceConfig):

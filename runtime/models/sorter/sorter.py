@@ -52,6 +52,6 @@ class Sorter(SequenceModel[Config]):
     def _sorted(self, digits: Array) -> Array:
         if not len(digits):
             return digits
-        self._check_route(len(digits), 1)
+        self._check_bucket(len(digits), 1)
         lengths = namespace(digits).full_like(digits[:, 0], self.config.length)
-        return self._chain.receive(digits + FIRST_DIGIT, lengths, Search())[:, self.config.length :] - FIRST_DIGIT
+        return self._pipeline.receive(digits + FIRST_DIGIT, lengths, Search())[:, self.config.length :] - FIRST_DIGIT

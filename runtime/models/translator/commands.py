@@ -15,7 +15,7 @@ def translate(
     beam: options.Beam = DEFAULT_SEARCH.beam,
     length_penalty: options.LengthPenalty = DEFAULT_SEARCH.length_penalty,
     bundle: options.BundlePath = default_path("translator"),
-    engine: options.Engine = "auto",
+    engine: options.EngineName = "auto",
     precision: options.EnginePrecision = None,
     threads: options.Threads = None,
 ) -> None:

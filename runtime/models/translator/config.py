@@ -18,5 +18,5 @@ class Config(EncoderDecoderConfig):
 
     @property
     def longest_source(self) -> int:
-        """Tokens in one piece of input, marks included. It leaves room for a translation that is longer."""
+        """Tokens in one piece of input, BOS and EOS included. It leaves room for a translation that is longer."""
         return self.max_tokens * 3 // 4

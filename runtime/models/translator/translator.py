@@ -44,12 +44,12 @@ class Translator(TextModel[Config]):
             lengths = (tokens != PAD).sum(1, dtype=np.int32)
             found = np.zeros((len(tokens), self.config.max_tokens), np.int32)
             if (real := lengths > 0).any():
-                self._check_route(int(real.sum()), beam)
-                found[real] = self._chain.receive(tokens[real], lengths[real], search)
+                self._check_bucket(int(real.sum()), beam)
+                found[real] = self._pipeline.receive(tokens[real], lengths[real], search)
             yield from self._tokenizer.decode(*framing.join(found, text_index))
 
     def tokenize(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """int32 `[pieces, positions]` with both marks, and the text that each piece is part of."""
+        """int32 `[pieces, positions]` with BOS and EOS, and the text that each piece is part of."""
         most, owners = self.config.longest_source, np.arange(len(texts))
         texts = [" ".join(text.split()) for text in texts]
         ids, counts = self._tokenizer.encode(texts)

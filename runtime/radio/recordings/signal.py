@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from runtime.bundle.config import END, PAD, START
+from runtime.bundle.config import BOS, EOS, PAD
 from runtime.channels.quantizer import MIN_BITS, Quantizer
 from runtime.frames import Frames
 from runtime.models.deepsc.link import Link
@@ -59,19 +59,19 @@ def _signal_energy(frames: Frames, link: Link) -> tuple[float, int]:
     however heavy its tail is after equalising, and a median removes it.
     """
     per_token, last = link.config.symbols_per_token, frames.lengths[:, None]
-    marks = np.hstack([0 * last + np.arange(per_token), last + np.arange(-per_token, 0)])
-    sent = np.take_along_axis(_energies(_made_up(frames, link)), marks, axis=1)
+    ends = np.hstack([0 * last + np.arange(per_token), last + np.arange(-per_token, 0)])
+    sent = np.take_along_axis(_energies(_made_up(frames, link)), ends, axis=1)
     quiet = sent.mean(0) < _QUIET_ENERGY
     if not (count := int(quiet.sum())):
         return 0.0, 0
     quiet_sent = sent[:, quiet].mean()
     received = _energies(frames)
     totals = received.sum(1) / frames.lengths
-    at_marks = np.take_along_axis(received, marks[:, quiet], axis=1).mean(1)
-    if np.median(at_marks / totals) < quiet_sent + _WEAK_NOISE:  # too little for its tail to matter
-        return min(np.median(totals - at_marks) / (1 - quiet_sent), np.median(totals)), count
+    at_ends = np.take_along_axis(received, ends[:, quiet], axis=1).mean(1)
+    if np.median(at_ends / totals) < quiet_sent + _WEAK_NOISE:  # too little for its tail to matter
+        return min(np.median(totals - at_ends) / (1 - quiet_sent), np.median(totals)), count
     estimates = []
-    for energies, length, places in zip(received, frames.lengths, marks[:, quiet], strict=True):
+    for energies, length, places in zip(received, frames.lengths, ends[:, quiet], strict=True):
         loud = np.delete(energies[:length], places)
         loud_sent = (length - count * quiet_sent) / len(loud)
         groups = np.resize(loud, (count, -(-len(loud) // count))).mean(0)
@@ -84,7 +84,7 @@ def fit(frames: Frames, link: Link) -> float:
     per_token = link.config.symbols_per_token
     frames = _spread_over(frames, _FIT_FRAMES, per_token)
     decoded = link.receive_tokens(frames)[:, : frames.lengths.max() // per_token]
-    again = link.transmit_tokens(_framed(np.maximum(decoded, END + 1), frames.lengths // per_token)).symbols
+    again = link.transmit_tokens(_framed(np.maximum(decoded, EOS + 1), frames.lengths // per_token)).symbols
     received = frames.symbols[:, : again.shape[1]].astype(np.complex128)
     products = (received * again.conj()).real.sum(1)
     return float(np.median(products / (np.linalg.norm(received, axis=1) * np.sqrt(frames.lengths))))
@@ -110,15 +110,15 @@ def _energies(frames: Frames) -> np.ndarray:
 def _made_up(frames: Frames, link: Link) -> Frames:
     """What the link sends for random tokens, in frames of the same lengths."""
     lengths = frames.lengths // link.config.symbols_per_token
-    tokens = np.random.default_rng(0).integers(END + 1, link.config.vocabulary, (len(lengths), lengths.max()))
+    tokens = np.random.default_rng(0).integers(EOS + 1, link.config.vocabulary, (len(lengths), lengths.max()))
     return link.transmit_tokens(_framed(tokens, lengths))
 
 
 def _framed(tokens: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`tokens` with BOS first, EOS at each length's end, and padding behind it."""
     tokens = np.where(np.arange(tokens.shape[1]) < lengths[:, None], tokens, PAD)
-    tokens[:, 0] = START
-    tokens[np.arange(len(tokens)), lengths - 1] = END
+    tokens[:, 0] = BOS
+    tokens[np.arange(len(tokens)), lengths - 1] = EOS
     return tokens
 
 

@@ -160,7 +160,7 @@ def path(buffers, frame, hypothesis, end, BEAM: tl.constexpr, S: tl.constexpr):
     slots = tl.arange(0, S.span)[:, None] * BEAM + columns
     used = (columns < BEAM) & (slots < end)
     slots += frame * S.span * BEAM
-    on_path = (tl.load(buffers.lineage + slots, used, 0) >> hypothesis) & 1
+    on_path = (tl.load(buffers.ancestry + slots, used, 0) >> hypothesis) & 1
     return tl.sum(on_path * tl.load(buffers.tokens + slots, used, 0), 1)
 
 

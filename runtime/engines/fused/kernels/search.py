@@ -1,4 +1,4 @@
-"""What runs between passes: taking in a batch, and the twins of `runtime.decoding.search`.
+"""What runs between passes: taking in a batch, and the twins of `runtime.decoding`.
 
 Each kernel fills the `tally` of the pass that follows it, and clears the `spent` one of the pass before.
 """
@@ -9,10 +9,10 @@ import triton.language as tl
 from runtime.bundle import config
 from runtime.engines.fused.kernels import parts
 
-START = tl.constexpr(config.START)
-END = tl.constexpr(config.END)
-NO_WORD = tl.constexpr(-(2**63))
-WORD_BITS = tl.constexpr(20)
+BOS = tl.constexpr(config.BOS)
+EOS = tl.constexpr(config.EOS)
+NO_TOKEN = tl.constexpr(-(2**63))
+TOKEN_BITS = tl.constexpr(20)
 
 
 @triton.jit
@@ -42,7 +42,7 @@ def _enqueue(
     live = queued[:, None] & (i < (end - start)[:, None])
     tl.store(buffers.rows + row[:, None] + i, slots, live)
     if BEAM == 1:
-        tl.store(buffers.best + slots, NO_WORD, live)
+        tl.store(buffers.best + slots, NO_TOKEN, live)
 
 
 @triton.jit(do_not_specialize=["bucket"])
@@ -70,11 +70,11 @@ def begin(buffers, tally, spent, port, bucket, FRAMES: tl.constexpr, S: tl.const
 
 @triton.jit(do_not_specialize=["bucket", "least", "most"])
 def accept(
-    buffers, tally, spent, port, bucket, least, most, GUESS: tl.constexpr, FRAMES: tl.constexpr, S: tl.constexpr
+    buffers, tally, spent, port, bucket, least, most, FIRST_DRAFT: tl.constexpr, FRAMES: tl.constexpr, S: tl.constexpr
 ):
-    """Take the pass's predictions as in `search.accept`, or as the first `GUESS`, and queue the next.
+    """Take the pass's predictions as in `speculative._verify`, or as the first `FIRST_DRAFT`, and queue the next.
 
-    A frame's window, from `least` to `most` rows, grows while its guesses hold and shrinks when they fail.
+    A frame's window, from `least` to `most` rows, grows while its drafts hold and shrinks when they fail.
     """
     parts.follow(S)
     number = _next_pass(tally, spent)
@@ -84,18 +84,18 @@ def accept(
     start, end, length = tl.load(state, exist, 0), tl.load(state + 1, exist, 0), tl.load(state + 2, exist, 0)
     t = tl.arange(0, S.span)[None, :]
     slots = frames[:, None] * S.span + t
-    if GUESS:
-        _, words = parts.unranked(tl.load(buffers.best + slots, exist[:, None], 0))
-        tokens = tl.where(t == 0, START, tl.where(t < length[:, None] - 1, words, END))
+    if FIRST_DRAFT:
+        _, predicted = parts.unranked(tl.load(buffers.best + slots, exist[:, None], 0))
+        tokens = tl.where(t == 0, BOS, tl.where(t < length[:, None] - 1, predicted, EOS))
         accepted, window = start, tl.full((FRAMES,), 4, tl.int32)
     else:
-        _, words = parts.unranked(tl.load(buffers.best + slots - 1, exist[:, None] & (t > 0), 0))
-        guesses = tl.load(buffers.tokens + slots, exist[:, None], 0)
-        tokens = tl.where((t > start[:, None]) & (t <= end[:, None]), words, guesses)
-        failed = tl.min(tl.where(tokens != guesses, t, S.span), 1)
+        _, predicted = parts.unranked(tl.load(buffers.best + slots - 1, exist[:, None] & (t > 0), 0))
+        drafts = tl.load(buffers.tokens + slots, exist[:, None], 0)
+        tokens = tl.where((t > start[:, None]) & (t <= end[:, None]), predicted, drafts)
+        failed = tl.min(tl.where(tokens != drafts, t, S.span), 1)
         accepted = tl.minimum(failed, end)
         window = tl.where(failed > end, 2 * (end - start), accepted - start)
-    ending = tl.min(tl.where(tokens == END, t, S.steps), 1)
+    ending = tl.min(tl.where(tokens == EOS, t, S.steps), 1)
     live = end > 0
     done = live & (ending <= accepted)
     tl.debug_barrier()  # every thread has read what is overwritten below
@@ -112,7 +112,7 @@ def _queue_beam(buffers, tally, frame, length, position, tokens, scores, record,
     beams = tl.arange(0, tokens.shape[0])
     slots = (frame * S.span + position) * BEAM + beams
     tl.store(buffers.tokens + slots, tokens, beams < BEAM)
-    tl.store(buffers.lineage + slots, 1 << beams, beams < BEAM)
+    tl.store(buffers.ancestry + slots, 1 << beams, beams < BEAM)
     tl.store(buffers.scores + frame * (BEAM + 1) + beams, scores, beams < BEAM)
     tl.store(buffers.scores + frame * (BEAM + 1) + BEAM, record)
     done = tl.max(scores) == -float("inf")
@@ -126,7 +126,7 @@ def _queue_beam(buffers, tally, frame, length, position, tokens, scores, record,
 
 @triton.jit
 def open_beams(buffers, tally, spent, BEAM: tl.constexpr, S: tl.constexpr):
-    """Start one frame's beam from the start mark."""
+    """Start one frame's beam from BOS."""
     parts.follow(S)
     _next_pass(tally, spent)
     frame = tl.program_id(0)
@@ -134,12 +134,12 @@ def open_beams(buffers, tally, spent, BEAM: tl.constexpr, S: tl.constexpr):
     if length > 0:
         beams = tl.arange(0, triton.next_power_of_2(BEAM))
         scores = tl.where(beams == 0, 0, -float("inf"))
-        _queue_beam(buffers, tally, frame, length, 0, beams * 0 + START, scores, -float("inf"), BEAM, S)
+        _queue_beam(buffers, tally, frame, length, 0, beams * 0 + BOS, scores, -float("inf"), BEAM, S)
 
 
 @triton.jit
 def _candidates(buffers, job, scores, BEAM: tl.constexpr, SHARES: tl.constexpr):
-    """Every extension that `output.top` stored, ranked by total score, with its parent and word."""
+    """Every extension that `output.top` stored, ranked by total score, with its parent and token."""
     WIDE: tl.constexpr = scores.shape[0]
     parents = tl.arange(0, WIDE)[:, None]
     share = tl.arange(0, triton.next_power_of_2(SHARES))[None, :]
@@ -150,13 +150,13 @@ def _candidates(buffers, job, scores, BEAM: tl.constexpr, SHARES: tl.constexpr):
     scores -= peak + tl.log(tl.sum(tl.exp(sums - peak[:, None]), 1))
     entries = share[:, :, None] * WIDE + tl.arange(0, WIDE)[None, None, :]
     totals = scores[:, None, None] + tl.load(buffers.top_logits + entries, stored[:, :, None], -float("inf"))
-    words = tl.load(buffers.top_words + entries, stored[:, :, None], 0)
-    return parts.ranked(totals, (parents[:, :, None] << WORD_BITS) | words)
+    predicted = tl.load(buffers.top_tokens + entries, stored[:, :, None], 0)
+    return parts.ranked(totals, (parents[:, :, None] << TOKEN_BITS) | predicted)
 
 
 @triton.jit
 def extend_beams(buffers, tally, spent, port, BEAM: tl.constexpr, SHARES: tl.constexpr, S: tl.constexpr):
-    """One step of `search.beam` for one frame."""
+    """One step of `beam.beam_search` for one frame."""
     parts.follow(S)
     number = _next_pass(tally, spent)
     frame = tl.program_id(0)
@@ -168,31 +168,31 @@ def extend_beams(buffers, tally, spent, port, BEAM: tl.constexpr, SHARES: tl.con
         own = buffers.scores + frame * (BEAM + 1)
         record, penalty = tl.load(own + BEAM), tl.load(buffers.real + 4)
         slots = tl.arange(0, S.span * WIDE)
-        lineage = buffers.lineage + frame * S.span * BEAM + slots
-        heirs = tl.load(lineage, slots < end, 0)
+        ancestry = buffers.ancestry + frame * S.span * BEAM + slots
+        heirs = tl.load(ancestry, slots < end, 0)
         keys = _candidates(buffers, job, tl.load(own + beams, beams < BEAM, -float("inf")), BEAM, SHARES)
 
         chosen, new_heirs = tl.zeros((WIDE,), tl.int64), tl.zeros_like(heirs)
         for beam in range(BEAM):
             key = tl.max(keys)
-            keys = tl.where(keys == key, NO_WORD, keys)
+            keys = tl.where(keys == key, NO_TOKEN, keys)
             chosen = tl.where(beams == beam, key, chosen)
-            new_heirs |= ((heirs >> ((key.to(tl.int32) >> WORD_BITS) & 31)) & 1) << beam
+            new_heirs |= ((heirs >> ((key.to(tl.int32) >> TOKEN_BITS) & 31)) & 1) << beam
         scores, payload = parts.unranked(chosen)
-        words = payload & (2**WORD_BITS - 1)
-        scores = tl.where((beams < BEAM) & (chosen != NO_WORD), scores, -float("inf"))
+        predicted = payload & (2**TOKEN_BITS - 1)
+        scores = tl.where((beams < BEAM) & (chosen != NO_TOKEN), scores, -float("inf"))
 
-        ended = (words == END) | (position == S.steps)
+        ended = (predicted == EOS) | (position == S.steps)
         final, winner = parts.unranked(tl.max(parts.ranked(tl.where(ended, scores, -float("inf")), payload)))
         final /= tl.exp(penalty * tl.log(position.to(tl.float32)))
         if final > record:
             t = tl.arange(0, S.span)
-            tokens = parts.path(buffers, frame, winner >> WORD_BITS, end, BEAM, S)
-            tl.store(port.received + frame * S.span + t, tl.where(t == position, winner & (2**WORD_BITS - 1), tokens))
+            tokens = parts.path(buffers, frame, winner >> TOKEN_BITS, end, BEAM, S)
+            tl.store(port.received + frame * S.span + t, tl.where(t == position, winner & (2**TOKEN_BITS - 1), tokens))
             record = final
         hopeless = scores / tl.exp(penalty * tl.log(S.steps * 1.0)) <= record
         scores = tl.where(ended | hopeless, -float("inf"), scores)
         tl.debug_barrier()  # every thread has read what is overwritten below
-        tl.store(lineage, new_heirs, slots < end)
-        if _queue_beam(buffers, tally, frame, length, position, words, scores, record, BEAM, S):
+        tl.store(ancestry, new_heirs, slots < end)
+        if _queue_beam(buffers, tally, frame, length, position, predicted, scores, record, BEAM, S):
             tl.store(port.finished + frame, number)

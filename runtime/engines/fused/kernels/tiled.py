@@ -9,7 +9,7 @@ import triton.language as tl
 from runtime.bundle import config
 from runtime.engines.fused.kernels import parts
 
-GUESS_WINDOW = tl.constexpr(config.GUESS_WINDOW)
+DRAFT_WINDOW = tl.constexpr(config.DRAFT_WINDOW)
 PEAK_VALUE = tl.constexpr(config.PEAK_VALUE)
 
 
@@ -79,10 +79,10 @@ def _add_values(x, buffers, slots, scale, blocks, vectors, first, TOKENS: tl.con
 @triton.jit(do_not_specialize=["first"])
 def receive(
     buffers, tally, blocks, vectors, first,
-    LAYERS: tl.constexpr, PAIRS: tl.constexpr, GUESS_PAIRS: tl.constexpr, SHARED: tl.constexpr,
+    LAYERS: tl.constexpr, PAIRS: tl.constexpr, DRAFT_PAIRS: tl.constexpr, SHARED: tl.constexpr,
     ROWS: tl.constexpr, S: tl.constexpr,
 ):  # fmt: skip
-    """The channel decoder, and then cross-attention's keys and values and the guess head.
+    """The channel decoder, and then cross-attention's keys and values and the draft head.
 
     If the tile is `SHARED` between two programs, each does one of the last two.
     """
@@ -102,12 +102,12 @@ def receive(
             targets = parts.at(buffers.memory, slots, ENTRIES, S.block)
             parts.project(x.to(tl.float16), blocks, vectors, first, ENTRIES // S.block, targets, live, S)
         if tl.program_id(1) == SHARED:
-            if GUESS_PAIRS:
+            if DRAFT_PAIRS:
                 x, head = _add_values(
-                    x, buffers, slots, 1.0, blocks, vectors, first + ENTRIES // S.block, GUESS_WINDOW, S
+                    x, buffers, slots, 1.0, blocks, vectors, first + ENTRIES // S.block, DRAFT_WINDOW, S
                 )
-                x = parts.feed_forward(x, x.to(tl.float16), blocks, vectors, head, GUESS_PAIRS, S)
-                x += parts.vector(vectors, head + 2 * GUESS_PAIRS - 1, 0, S.lanes, S)
+                x = parts.feed_forward(x, x.to(tl.float16), blocks, vectors, head, DRAFT_PAIRS, S)
+                x += parts.vector(vectors, head + 2 * DRAFT_PAIRS - 1, 0, S.lanes, S)
             tl.store(parts.at(buffers.hidden, slots, S.lanes, S.lanes), x.to(tl.float16), live[:, None])
 
 
@@ -125,14 +125,14 @@ def remember(buffers, tally, blocks, vectors, first, LAYERS: tl.constexpr, ROWS:
 
 @triton.jit
 def _entries(
-    source, stride, lineage, first, end, queries, start, CAUSAL: tl.constexpr, KEYS: tl.constexpr, S: tl.constexpr
+    source, stride, ancestry, first, end, queries, start, CAUSAL: tl.constexpr, KEYS: tl.constexpr, S: tl.constexpr
 ):
     """A tile of keys and values, and which of them each query sees."""
     keys = first + tl.arange(0, KEYS)
     wanted = keys < end
-    if lineage is not None:
+    if ancestry is not None:
         # Hypotheses share their ancestors' slots, so the cache is never reordered.
-        heirs = tl.load(lineage + keys, wanted, 0)
+        heirs = tl.load(ancestry + keys, wanted, 0)
         wanted = heirs != 0
         visible = (heirs[None, :] >> ((queries - start) & 31)[:, None]) & 1 != 0
     elif CAUSAL:
@@ -163,9 +163,9 @@ def attention(
         SLOTS: tl.constexpr = S.span * (BEAM if CAUSAL else 1)
         source += frame * SLOTS * stride + group
         keys = end if CAUSAL else length
-        lineage = buffers.lineage + base if CAUSAL and BEAM > 1 else None
+        ancestry = buffers.ancestry + base if CAUSAL and BEAM > 1 else None
         if SLOTS <= KEYS:
-            k, v, visible = _entries(source, stride, lineage, 0, keys, queries, start, CAUSAL, KEYS, S)
+            k, v, visible = _entries(source, stride, ancestry, 0, keys, queries, start, CAUSAL, KEYS, S)
             result = parts.attend(q, k, v, visible, S)
         else:
             peak = tl.full((S.group // S.head, QUERIES), -1e30, tl.float32)
@@ -173,7 +173,7 @@ def attention(
             mixed = tl.full((S.group // S.head, QUERIES, S.head), 0, tl.float32)
             key = 0
             while key < keys:
-                k, v, visible = _entries(source, stride, lineage, key, keys, queries, start, CAUSAL, KEYS, S)
+                k, v, visible = _entries(source, stride, ancestry, key, keys, queries, start, CAUSAL, KEYS, S)
                 s = parts.scores(q, k, visible, S)
                 higher = tl.maximum(peak, tl.max(s, 2))
                 weights, kept = tl.exp2(s - higher[:, :, None]), tl.exp2(peak - higher)
