@@ -17,9 +17,10 @@ import typer
 
 from bench.speed.race import markdown, race
 from bench.workload import SAMPLES, default_bundle
-from runtime import AWGN, Frames, InputError, Link, LossyTextWarning, console
-from runtime.cli.options import Engine, Threads
-from runtime.console import refuse_beside
+from runtime import AWGN, Frames, InputError, Link, LossyTextWarning
+from runtime.cli import program
+from runtime.cli.options import EngineName, Threads
+from runtime.cli.program import refuse_beside
 from runtime.text.lines import read_lines
 
 _SNR_DB = 12
@@ -90,7 +91,7 @@ def _print_growth(link: Link, lines: list[str], calls: int) -> None:
 def adapters(
     bundle: Annotated[Path | None, typer.Option(help="By default bundles/deepsc, exported if missing.")] = None,
     data: Annotated[Path, typer.Option(help="A text file.", show_default="200 sample sentences")] = SAMPLES,
-    engine: Engine = "auto",
+    engine: EngineName = "auto",
     threads: Threads = None,
     batch: Annotated[int | None, typer.Option(min=1, max=100_000, help="Texts in a call; by default 64.")] = None,
     seconds: Annotated[float | None, typer.Option(help="How long to time each cell; by default 2.")] = None,
@@ -120,6 +121,6 @@ def adapters(
 
 
 if __name__ == "__main__":
-    app = console.application()
+    app = program.application()
     app.command()(adapters)
-    console.run(app)
+    program.run(app)

@@ -2,18 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from bench.outputs import Outputs
 from runtime import console
-from runtime.bundle import MANIFEST, read_manifest
 from runtime.bundle.config import Precision
+from runtime.bundle.manifest import MANIFEST, read_manifest
 from runtime.io.files import exists
-from runtime.models.base import Model
-
-AnyEngine = Annotated[str, typer.Option(help="auto, fused, trt, onnx-cuda, onnx or torch.")]
 
 
 def trained_bundle(model: str, out: Path, precisions: Sequence[Precision] = ("fp32",), **settings: Any) -> Path:
@@ -35,20 +30,3 @@ def model_outputs(model: str, out: Path, names: Sequence[str]) -> Outputs:
     outputs = Outputs(out, f"reproduce {model}")
     outputs.claim(names, ours=exists(bundle / MANIFEST) and read_manifest(bundle).architecture.model == model)
     return outputs
-
-
-def best_device() -> str:
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
-def open_model[Loaded: Model[Any]](
-    kind: type[Loaded], bundle: Path, engine: str, precision: Precision | None = None
-) -> Loaded:
-    """`kind.load`, with `torch` among the engines."""
-    if engine != "torch":
-        return kind.load(bundle, engine, precision=precision)
-    from reference import TorchEngine
-
-    return kind.load(bundle, TorchEngine.load(bundle, precision or "fp32", best_device()))

@@ -3,22 +3,20 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from onnx import ModelProto
 
 from export import checks
 from export.cpu import cpu_graphs
 from export.graphs import to_onnx
-from export.models.deepsc.shortcuts import add_shortcuts
 from export.quantize import to_int8
-from reference import DeepSC
 from reference.bundle.checkpoint import Checkpoint, save_bundle
 from reference.bundle.writer import require_destination
 from reference.engine import DTYPES
 from reference.nn.network import Network
 from runtime.bundle.config import PRECISIONS, Precision
-from runtime.engines.base import PRUNED, portable
+from runtime.catalog import has_part, part
+from runtime.engines.graphs import PRUNED, portable
 from runtime.engines.onnx.engine import OnnxEngine, runs_cpu_graphs
 from runtime.errors import InputError
 
@@ -54,36 +52,25 @@ def checked_graphs(model: Network, precision: Precision, traces: Traces) -> tupl
 
 
 def export_bundle(
-    source: Checkpoint,
+    checkpoint: Checkpoint,
     out: Path,
     precisions: Sequence[Precision] = (),
-    frames: np.ndarray | None = None,
-    fit_draft: bool = True,
     report: Callable[[str], None] = lambda message: None,
 ) -> None:
-    """Write the bundle of `source` to `out`, with graphs in each precision.
-
-    Args:
-        frames: Tokens of typical text to fit the shortcuts to.
-        fit_draft: Whether to try a draft head.
-        report: Gets a line for each step.
-    """
-    source.model.require_size()
-    if refused := [precision for precision in precisions if precision not in source.model.precisions]:
-        allowed = " or ".join(source.model.precisions)
-        raise InputError(f"The {source.model.config.model} model is exported in {allowed}, not in {refused[0]}.")
+    """Write the bundle of `checkpoint` to `out`, with graphs in each precision. `report` gets a line for each step."""
+    model = checkpoint.model
+    model.require_size()
+    if refused := [precision for precision in precisions if precision not in model.precisions]:
+        allowed = " or ".join(model.precisions)
+        raise InputError(f"The {model.config.model} model is exported in {allowed}, not in {refused[0]}.")
     require_destination(out)
-    shortcuts = source.shortcuts
-    if isinstance(source.model, DeepSC):
-        if shortcuts is None or frames is not None:
-            report("Looking for shortcuts to decoding. They change no weight and no result.")
-            shortcuts = add_shortcuts(source.model, frames, effort=float(fit_draft))
-        source.model.shortlist = shortcuts.shortlist
+    if has_part("export", model.config.model, "shortcuts"):
+        checkpoint = part("export", model.config.model, "shortcuts").with_shortcuts(checkpoint, report)
     graphs: dict[Precision, dict[str, bytes]] = {}
     traces: Traces = {}
     for precision in dict.fromkeys(precisions or PRECISIONS[:1]):
         report(f"Exporting graphs in {precision}.")
-        graphs[precision], errors = checked_graphs(source.model, precision, traces)
+        graphs[precision], errors = checked_graphs(model, precision, traces)
         report(f"They match PyTorch: the largest error in {len(errors)} tensors is {max(errors):.1e} of its peak.")
-    if kept := save_bundle(source._replace(shortcuts=shortcuts), out, graphs):
+    if kept := save_bundle(checkpoint, out, graphs):
         report(f"What {out} held before is now at {kept}.")

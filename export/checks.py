@@ -10,8 +10,9 @@ from torch import Tensor
 from reference.engine import TorchEngine
 from reference.nn.network import Network
 from reference.nn.stages import Stage
-from runtime.engines.base import PRUNED, UPDATED, StageEngine
-from runtime.engines.golden import TOLERANCES, tensor_error
+from runtime.bundle.golden import TOLERANCES, tensor_error
+from runtime.engines.graphs import PRUNED, UPDATED
+from runtime.engines.staged import StageEngine
 from runtime.errors import ParityError
 
 

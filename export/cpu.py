@@ -17,7 +17,7 @@ from onnxscript.rewriter.pattern import ANY_VALUE, RewriteRule, RewriteRuleSet
 from export.quantize import quantized_weights
 from reference.nn.output import BLOCK
 from reference.nn.transformer import MASK_VALUE
-from runtime.engines.base import CPU, PRUNED, WEIGHTS_FILE
+from runtime.engines.graphs import CPU, PRUNED, WEIGHTS_FILE
 
 _OWN = {"_domain": "com.microsoft"}
 _LARGE_VOCABULARY = 4096  # with fewer, the extra operators cost what they save

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
-from runtime.bundle import Bundle, graph_file
+from runtime.bundle import Bundle
 from runtime.bundle.config import PRECISIONS, Precision
-from runtime.engines.base import CPU
+from runtime.bundle.manifest import graph_file
 from runtime.engines.cuda.signature import TensorSpec, least_sizes, read_signature
+from runtime.engines.graphs import CPU
 from runtime.errors import InputError
 
 

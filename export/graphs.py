@@ -12,7 +12,7 @@ from onnxscript import opset18
 from torch import Tensor, nn
 
 from reference.nn.stages import Stage
-from runtime.engines.base import UPDATED
+from runtime.engines.graphs import UPDATED
 
 OPSET = 18
 op: Any = opset18  # it also takes Python numbers, which its annotations leave out

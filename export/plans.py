@@ -5,10 +5,9 @@ from pathlib import Path
 import torch
 
 from runtime.bundle import Bundle
-from runtime.engines.base import portable
 from runtime.engines.cuda.gpu import open_gpu
-from runtime.engines.cuda.opening import plans_for
-from runtime.engines.cuda.plans import load_library
+from runtime.engines.cuda.plans import load_library, plans_for
+from runtime.engines.graphs import portable
 
 
 def require_builder() -> None:

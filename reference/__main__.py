@@ -16,12 +16,13 @@ import typer
 
 from reference.training.job import train
 from runtime import console
-from runtime.bundle import default_path
-from runtime.models import parts
+from runtime.bundle.manifest import default_path
+from runtime.catalog import parts
+from runtime.cli import program
 
-app = console.application()
+app = program.application()
 app.add_typer(
-    trainers := console.application("Train a model and write its bundle, which python -m export makes ready to run."),
+    trainers := program.application("Train a model and write its bundle, which python -m export makes ready to run."),
     name="train",
 )
 
@@ -73,4 +74,4 @@ for _, module in parts("reference", "commands"):
     app.add_typer(module.app)
 
 if __name__ == "__main__":
-    console.run(app)
+    program.run(app)

@@ -13,25 +13,34 @@ from reference.nn.stages import Stage
 from runtime.arrays import Array
 from runtime.bundle import Bundle
 from runtime.bundle.config import Precision
-from runtime.engines.base import UPDATED
+from runtime.engines.base import EngineOptions, EngineSpec
 from runtime.engines.cuda.gpu import to_tensor
+from runtime.engines.graphs import UPDATED
+from runtime.engines.staged import StageEngine
 from runtime.errors import EngineUnavailableError
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "fp16": torch.float16}
 
 
-class TorchEngine:
+def _open(bundle: Bundle, precision: Precision, options: EngineOptions) -> "TorchEngine":
+    return TorchEngine.load(bundle.path, precision, options.device or "cpu")
+
+
+TORCH = EngineSpec("torch", _open, devices=("cpu", "cuda"), precisions=tuple(DTYPES), runs_graphs=False)
+
+
+class TorchEngine(StageEngine):
     """Eager PyTorch, decoding incrementally and scoring every token: `Link.load(path, TorchEngine.load(path))`."""
 
-    name = "torch"
-    workers = 1
+    spec = TORCH
     pass_overhead = 0
     _path: PathLike[str]
 
     def __init__(self, stages: Mapping[str, Stage], precision: Precision = "fp32", device: str = "cpu") -> None:
-        self.stages, self.precision, self.device = stages, precision, device
+        self.stages = stages
+        self.precision = precision
+        self.device = device
         self.batch_tokens = 65536 if device.startswith("cuda") else 4096
-        self.worker = self
 
     @classmethod
     def load(cls, path: str | PathLike[str], precision: Precision = "fp32", device: str = "cpu") -> Self:

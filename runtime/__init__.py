@@ -1,32 +1,29 @@
-"""Run exported models: engines, channels, search and the link."""
+"""Run exported models: engines, channels, search and the link. Each name is imported when it is first used."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from runtime.errors import (
-    BundleError,
-    EngineUnavailableError,
-    InputError,
-    LossyTextWarning,
-    ParityError,
-    SemlinkError,
-    TrainingError,
-)
+from runtime.catalog import MODELS, declaration
 from runtime.lazy import lazy_names
-from runtime.models import MODELS
 
-if TYPE_CHECKING:  # type checkers and editors cannot follow `PUBLIC`
+if TYPE_CHECKING:  # type checkers and editors cannot follow the table below
     from runtime.channels import AWGN as AWGN
     from runtime.channels import Cascade as Cascade
+    from runtime.channels import Quantizer as Quantizer
+    from runtime.channels import RandomMixture as RandomMixture
     from runtime.channels import Rayleigh as Rayleigh
+    from runtime.channels import RayleighGain as RayleighGain
+    from runtime.channels import RiceanGain as RiceanGain
     from runtime.channels import Rician as Rician
-    from runtime.channels.quantizer import Quantizer as Quantizer
-    from runtime.channels.unequalized import RandomMixture as RandomMixture
-    from runtime.channels.unequalized import RayleighGain as RayleighGain
-    from runtime.channels.unequalized import RiceanGain as RiceanGain
-    from runtime.channels.unequalized import ScaledAWGN as ScaledAWGN
-    from runtime.channels.unequalized import UniformGain as UniformGain
+    from runtime.channels import ScaledAWGN as ScaledAWGN
+    from runtime.channels import UniformGain as UniformGain
+    from runtime.errors import BundleError as BundleError
+    from runtime.errors import EngineUnavailableError as EngineUnavailableError
+    from runtime.errors import InputError as InputError
+    from runtime.errors import LossyTextWarning as LossyTextWarning
+    from runtime.errors import ParityError as ParityError
     from runtime.errors import RecordingWarning as RecordingWarning
+    from runtime.errors import SemlinkError as SemlinkError
+    from runtime.errors import TrainingError as TrainingError
     from runtime.frames import Frames as Frames
     from runtime.models.autoencoder.adaptation import Adaptation as Adaptation
     from runtime.models.autoencoder.model import Autoencoder as Autoencoder
@@ -39,20 +36,18 @@ if TYPE_CHECKING:  # type checkers and editors cannot follow `PUBLIC`
     from runtime.radio.recordings import read_recording as read_recording
     from runtime.radio.recordings import write_recording as write_recording
 
-# A model's package names what it adds here, and the module that holds each. They load when first used.
-_HOMES = {name: home for model in MODELS for name, home in import_module(f"runtime.models.{model}").PUBLIC.items()}
-_HOMES |= dict.fromkeys(("AWGN", "Cascade", "Rayleigh", "Rician"), "runtime.channels") | {"Frames": "runtime.frames"}
+_SHARED = {
+    "runtime.channels": "AWGN Rayleigh Rician Cascade Quantizer "
+    "ScaledAWGN UniformGain RiceanGain RayleighGain RandomMixture",
+    "runtime.errors": "SemlinkError InputError BundleError EngineUnavailableError ParityError TrainingError "
+    "LossyTextWarning RecordingWarning",
+    "runtime.frames": "Frames",
+    "runtime.radio.recordings": "read_recording write_recording",
+}
+_HOMES = {name: home for home, names in _SHARED.items() for name in names.split()}
+_HOMES |= {name: home for model in MODELS for name, home in declaration(model).PUBLIC.items()}
 
-__all__ = [
-    "BundleError",
-    "EngineUnavailableError",
-    "InputError",
-    "LossyTextWarning",
-    "ParityError",
-    "SemlinkError",
-    "TrainingError",
-]
-__all__ += list(_HOMES)
+__all__ = list(_HOMES)
 __getattr__ = lazy_names(__name__, _HOMES)
 
 

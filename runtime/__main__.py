@@ -5,22 +5,19 @@ from runtime.cli import interrupts
 if __name__ == "__main__":
     interrupts.end_at_once()
 
-from runtime import console
-from runtime.models import parts
+from runtime.catalog import DEFAULT_MODEL, parts
+from runtime.cli import program
 
-app = console.application()
+app = program.application()
 
 
-@app.callback()
+@app.callback(help=f"Run an exported model. To make one: python -m export {DEFAULT_MODEL}")
 def commands() -> None:
-    """Run an exported model.
-
-    To try one: python -m export deepsc, then python -m runtime send "Hello."
-    """
+    pass
 
 
 for _, module in parts("runtime", "commands"):
     app.add_typer(module.app)
 
 if __name__ == "__main__":
-    console.run(app)
+    program.run(app)

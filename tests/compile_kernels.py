@@ -16,12 +16,13 @@ from triton.runtime.errors import OutOfResources
 
 from reference import DeepSC
 from reference.models.deepsc.network import DraftHead
-from runtime.bundle.config import DeepSCConfig, LayerConfig, Shortcuts
+from runtime.bundle.config import LayerConfig, Shortcuts
 from runtime.engines.fused.passes import LinkPasses, Passes
 from runtime.engines.fused.settings import Settings
 from runtime.engines.fused.shape import Shape
 from runtime.engines.fused.weights import PackedWeights
 from runtime.engines.fused.workspace import Workspace
+from runtime.models.deepsc.config import Config
 
 # The most shared memory for one block, from the CUDA programming guide's table of compute capabilities.
 SHARED_BYTES = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10}
@@ -59,7 +60,7 @@ def compile_only(capability):
 
 def compile_all(capability, width):
     report = compile_only(capability)
-    config = DeepSCConfig(vocabulary=4000, layer=LayerConfig(width=width), encoder_layers=2, decoder_layers=2)
+    config = Config(vocabulary=4000, layer=LayerConfig(width=width), encoder_layers=2, decoder_layers=2)
     model, shortcuts = DeepSC(config), Shortcuts(shortlist=1024, guess_width=512)
     model.guess = DraftHead(config, 512)
     shape, cpu = Shape.of(config, capability >= 90), torch.device("cpu")

@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+RELEASED = ROOT / "tests" / "released"
 needs_gpu = pytest.mark.skipif(not GPU, reason="needs a CUDA GPU")
 
 
@@ -116,35 +117,42 @@ def open_link(bundle, engine):
     return open_model(Link, bundle, engine)
 
 
+def engine_variants():
+    """Every registered engine in each of its precisions, the fused engine's two tiers, and what stands in for a GPU."""
+    from runtime.engines.registry import ENGINES
+
+    registered = [f"{name}-{precision}" for name, spec in ENGINES.items() for precision in spec.precisions]
+    registered.remove("fused-fp16")  # its tiers follow
+    return ["torch", *registered, "fused-frame", "fused-tiled", "driver-torch", "driver-ort"]
+
+
 @cache
 def open_model(kind, bundle, engine):
-    """A model on an engine, `onnx-PRECISION`, `driver-BACKEND`, or `fused-frame` or `-tiled` for one tier."""
+    """A model on one of the `engine_variants`. The test is skipped where this machine cannot run it."""
     from reference import TorchEngine
     from runtime import EngineUnavailableError
     from runtime.bundle import Bundle
 
-    if engine in ("trt", "onnx-cuda"):
-        try:
-            return kind.load(bundle, engine)
-        except EngineUnavailableError as reason:
-            if not re.search("not installed|no NVIDIA|does not support", str(reason)):
-                raise
-            pytest.skip(str(reason))
-    name, _, variant = engine.partition("-")
-    if name == "torch":
+    name, _, variant = engine.rpartition("-")
+    if engine == "torch":
         return kind.load(bundle, TorchEngine.load(bundle))
-    if name == "onnx":
-        return kind.load(bundle, name, precision=variant, threads=2)
     if name == "driver":
         from tests.torch_backend import driver_engine
 
         return kind(Bundle(bundle), driver_engine(bundle, variant))
-    pytest.importorskip("triton")
-    from runtime.engines.fused.pipeline import FusedPipeline
-    from runtime.engines.fused.settings import Launch, Settings
+    if name == "fused":
+        pytest.importorskip("triton")
+        from runtime.engines.fused.pipeline import FusedEngine
+        from runtime.engines.fused.settings import Launch, Settings
 
-    chosen = Settings(frame_jobs=0, busy_rows=64, few_rows=Launch(64, 4, 3)) if variant == "tiled" else Settings()
-    return kind(Bundle(bundle), FusedPipeline(Bundle(bundle), settings=chosen))
+        tiled = Settings(frame_jobs=0, busy_rows=64, few_rows=Launch(64, 4, 3))
+        return kind(Bundle(bundle), FusedEngine(Bundle(bundle), settings=tiled if variant == "tiled" else None))
+    try:
+        return kind.load(bundle, name, precision=variant, threads=2)
+    except EngineUnavailableError as reason:
+        if not re.search("not installed|no NVIDIA|does not support", str(reason)):
+            raise
+        pytest.skip(str(reason))
 
 
 @cache
@@ -156,7 +164,7 @@ def standard(bundle):
 
 def assert_parity(bundle, precision, received, found):
     """The parity rule, for tokens decoded greedily from `received`."""
-    from runtime.engines.golden import TOLERANCES
+    from runtime.bundle.golden import TOLERANCES
 
     expected = open_link(bundle, "torch").receive_tokens(received)
     assert standard(bundle).logit_gap(received, expected, found) <= TOLERANCES[precision].logit

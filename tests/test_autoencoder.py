@@ -71,7 +71,7 @@ def assert_follows(model, plain, channel, tolerance):
     assert abs(model.count_errors(channel.moved(channel.points), 200) - (decided != messages).sum()) <= 1
 
 
-@pytest.mark.parametrize("engine", ["onnx-fp32", "onnx-fp16", "driver-ort", "trt", "onnx-cuda", "fused"])
+@pytest.mark.parametrize("engine", ["onnx-fp32", "onnx-fp16", "driver-ort", "trt-fp32", "onnx-cuda-fp32", "fused"])
 def test_a_running_model_takes_new_adaptations_on_every_engine(bundle, adaptations, engine):
     if engine == "fused":
         pytest.importorskip("triton")
@@ -98,7 +98,7 @@ def test_a_kernel_with_a_wrong_channel_is_refused(tmp_path, monkeypatch):
     pytest.importorskip("triton")
     save_bundle(new_checkpoint(typed("standard"), None, "", "test"), tmp_path / "bundle")
     monkeypatch.setattr("runtime.models.autoencoder.triton.launcher.signed", lambda seed: 0)
-    with pytest.raises(ParityError, match="uniform-gain channel"):
+    with pytest.raises(ParityError, match="UniformGain"):
         Autoencoder.load(tmp_path / "bundle", "fused")
 
 

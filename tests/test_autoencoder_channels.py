@@ -15,7 +15,8 @@ from reference.models.autoencoder.tasks import collect
 from runtime import InputError
 from runtime.arrays import from_pairs, to_pairs
 from runtime.channels.constellations import energy, neighbour_distances, qam
-from runtime.channels.unequalized import CHANNELS, named_channel
+from runtime.channels.table import channels_of, named_symbol_channel
+from runtime.channels.unequalized import SymbolChannel
 from runtime.models.autoencoder.config import Config
 from runtime.models.autoencoder.measured import Measurement
 
@@ -32,10 +33,10 @@ def test_qam_has_distinct_points_of_unit_energy(bits, dimension):
     assert energy(points) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("name", CHANNELS)
+@pytest.mark.parametrize("name", channels_of(SymbolChannel))
 @pytest.mark.parametrize(("bits", "dimension", "snr_db"), [(4, 2, 17.01), (4, 2, 0), (5, 4, 9)])
 def test_the_received_snr_is_its_label(name, bits, dimension, snr_db):
-    channel = named_channel(name, 0.7 * qam(bits, dimension), snr_db, 1, iq_imbalance=0.3, iq_phase_deg=10)
+    channel = named_symbol_channel(name, 0.7 * qam(bits, dimension), snr_db, 1, iq_imbalance=0.3, iq_phase_deg=10)
     samples = collect(channel, 3000)
     if name == "mixture":
         signal, noise = energy(channel.sent), energy(samples.values - channel.sent[samples.messages])
@@ -48,7 +49,7 @@ def test_the_received_snr_is_its_label(name, bits, dimension, snr_db):
 @pytest.mark.parametrize("name", published.QAM_OPTIMAL)
 def test_the_optimal_detector_meets_the_reference_rates(name):
     for snr_db, expected in zip(published.QAM_SNR_DB, published.QAM_OPTIMAL[name], strict=True):
-        samples = collect(channel := named_channel(name, QAM, snr_db, 2), 3000)
+        samples = collect(channel := named_symbol_channel(name, QAM, snr_db, 2), 3000)
         rate = (optimal_detector(channel)(samples.values) != samples.messages).mean()
         assert rate == pytest.approx(expected, abs=4 * np.sqrt(expected / 48_000) + 1e-4)
 
@@ -66,10 +67,12 @@ def test_the_optimal_detector_knows_of_turns():
     assert knowing < 0.9 * blind
 
 
-@given(st.sampled_from(list(CHANNELS)), st.integers(0, 2**64 - 1), st.integers(0, 40))
+@given(st.sampled_from(list(channels_of(SymbolChannel))), st.integers(0, 2**64 - 1), st.integers(0, 40))
 def test_batches_and_libraries_change_no_draw(name, seed, cut):
     options = {"turn_deg": 10, "components": (3, 6)} if name == "mixture" else {}
-    whole, split, tensors = (named_channel(name, qam(3, 4), 8, seed, iq_imbalance=0.1, **options) for _ in range(3))
+    whole, split, tensors = (
+        named_symbol_channel(name, qam(3, 4), 8, seed, iq_imbalance=0.1, **options) for _ in range(3)
+    )
     messages = np.arange(40) % 8
     symbols, expected = from_pairs(qam(3, 4))[messages], whole.carry(messages)
     assert expected.dtype == np.complex64
@@ -95,7 +98,7 @@ def test_iq_imbalance_stretches_and_skews_the_axes():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: named_channel("rice", QAM), "no channel 'rice'"),
+        (lambda: named_symbol_channel("rice", QAM), "no channel 'rice'"),
         (lambda: runtime.UniformGain(QAM, np.inf), "snr_db must be"),
         (lambda: runtime.ScaledAWGN(QAM, np.nan), "snr_db must be"),
         (lambda: runtime.ScaledAWGN(10, 0), "constellation must be"),

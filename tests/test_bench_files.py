@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 
 from bench.outputs import LEDGER, OutputFile, Outputs
 from runtime import InputError
+from tests.conftest import RELEASED
 from tests.test_docs import invoke
-from tests.test_released import RELEASED
 
 pytestmark = pytest.mark.filterwarnings("ignore::runtime.LossyTextWarning")
 SWEEP = "sweep --bundle deepsc --data corpus.txt --engine onnx --channel awgn,rayleigh --snr 0,12 --no-plots --out"

@@ -18,9 +18,8 @@ from runtime.errors import ParityError
 from runtime.models.autoencoder.adaptation import Adaptation
 from runtime.models.autoencoder.model import Autoencoder
 from runtime.models.translator.translator import Translator
-from tests.conftest import open_link, random_frames, standard
+from tests.conftest import RELEASED, open_link, random_frames, standard
 from tests.models import translator
-from tests.test_released import RELEASED
 
 
 def with_network(kind, bundle):

@@ -21,8 +21,11 @@ from reference.bundle.checkpoint import read_checkpoint, save_bundle
 from reference.nn.network import seeded
 from reference.nn.synthetic import through_noise
 from runtime import InputError
-from runtime.bundle import IDENTITY, Bundle
-from runtime.bundle.config import BOS, EOS, DeepSCConfig, LayerConfig
+from runtime.bundle import Bundle
+from runtime.bundle.config import LayerConfig, Shortcuts
+from runtime.bundle.manifest import IDENTITY
+from runtime.models.deepsc.config import Config
+from runtime.text.tokens import BOS, EOS
 from tests.conftest import ROOT
 from tests.public_format import plain_link, position_table, random_checkpoint, write_vocabulary
 from tests.test_text import MakesFolder
@@ -50,7 +53,7 @@ def trained():
     layer = LayerConfig(width=32, heads=4, feed_forward=8)
     sizes = dict(encoder_layers=1, decoder_layers=1, channel_encoder_width=32, channel_decoder_width=8)
     with seeded(0), torch.enable_grad():
-        model = DeepSC(DeepSCConfig(vocabulary=20, layer=layer, max_tokens=8, **sizes))
+        model = DeepSC(Config(vocabulary=20, layer=layer, max_tokens=8, **sizes))
         optimizer = torch.optim.Adam(model.parameters(), 1e-2, fused=True)
         for step in range(300):
             tokens = torch.randint(EOS + 1, 20, (32, 3 + step % 6))
@@ -173,9 +176,15 @@ def test_a_folder_with_no_last_checkpoint_is_asked_about(tmp_path, stems):
 
 @pytest.fixture
 def exported(monkeypatch):
-    """What the command hands over to be exported: each source, its frames and whether to fit a guess head."""
-    calls = []
-    monkeypatch.setattr("export.build.export_bundle", lambda x, _, __, *others: calls.append((x, *others[:2])))
+    """The checkpoint that the command exports, and the frames and the effort of each search for shortcuts."""
+    calls = {"checkpoints": [], "searches": []}
+    monkeypatch.setattr("export.build.export_bundle", lambda checkpoint, *_: calls["checkpoints"].append(checkpoint))
+
+    def add_shortcuts(model, frames, effort):
+        calls["searches"].append((frames, effort))
+        return Shortcuts()
+
+    monkeypatch.setattr("export.models.deepsc.shortcuts.add_shortcuts", add_shortcuts)
     return calls
 
 
@@ -187,14 +196,16 @@ def test_long_sentences_are_cut_with_a_note_unless_max_tokens_holds_them(source,
     with pytest.warns(UserWarning, match=r"1 of 2 sentences are cut.*has 40\. --max-tokens"):
         export(*arguments)
     export(*arguments, "--max-tokens", 40)
-    assert [(x.model.config.max_tokens, len(frames)) for x, frames, _ in exported] == [(31, 3), (40, 2)]
+    assert [x.model.config.max_tokens for x in exported["checkpoints"]] == [31, 40]
+    assert [len(frames) for frames, _ in exported["searches"]] == [3, 2]
 
 
-def test_no_guess_removes_a_bundles_guess_head(odd, exported, tmp_path):
+def test_no_guess_removes_a_bundles_draft_head(odd, exported, tmp_path):
     for options in ([], ["--guess"], ["--no-guess"]):
         export("deepsc", "--bundle", odd, "--out", tmp_path, *options)
     kept = Bundle(odd).manifest.shortcuts
-    assert [(x.shortcuts, fit) for x, _, fit in exported] == [(kept, True), (kept, True), (None, False)]
+    assert [x.shortcuts for x in exported["checkpoints"]] == [kept, kept, Shortcuts()]
+    assert exported["searches"] == [(None, 0)]
 
 
 def test_every_precision_asked_for_is_described(odd, capsys):
@@ -213,13 +224,11 @@ def test_every_precision_asked_for_is_described(odd, capsys):
         "deepsc --checkpoint a --describe",
         "deepsc --data a --describe",
         "deepsc --trt --describe",
-        "sorter --no-guess",
-        "translator --guess",
-        "sorter --data a",
+        "sorter --out a --describe",
     ],
 )
 def test_an_option_with_no_effect_is_refused(line):
-    with pytest.raises(InputError, match=f"{line.split()[1]} would have no effect"):
+    with pytest.raises(InputError, match=f"{line.split()[1]} has no effect"):
         export(*line.split())
 
 

@@ -1,5 +1,7 @@
 """Every check at load and at export fails on a damaged model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,13 +11,15 @@ from export import build
 from export.build import checked_graphs
 from reference import TorchEngine, load_model
 from runtime import Link, ParityError
-from runtime.bundle import GOLDEN, Bundle
-from runtime.engines import golden, registry
+from runtime.bundle import Bundle
+from runtime.bundle.golden import Golden
+from runtime.bundle.manifest import GOLDEN
+from runtime.engines import registry
+from runtime.engines.base import EngineSpec
+from runtime.engines.checks import check_pipeline
 from runtime.engines.staged import StagedPipeline
-from tests.conftest import ROOT
+from tests.conftest import RELEASED
 from tests.torch_backend import driver_engine
-
-RELEASED = ROOT / "tests" / "released"
 
 
 def damaged(stages, name, change):
@@ -35,19 +39,20 @@ def flat_scores(scores, words, *cache):
 @pytest.mark.parametrize(("certain", "change"), [(True, wrong_words), (False, wrong_words), (False, flat_scores)])
 def test_a_damaged_beam_is_refused_with_or_without_a_certain_frame(shipped, certain, change):
     bundle = Bundle(shipped)
-    expected = golden.Golden(**bundle.tensors(GOLDEN))
+    expected = Golden(**bundle.tensors(GOLDEN))
     assert expected.certain.any()
     expected = expected._replace(certain=expected.certain & certain)
     stages, config = load_model(bundle).stages(), bundle.manifest.architecture
-    golden.check(StagedPipeline(TorchEngine(stages), config), expected, beam=2)
+    check_pipeline(StagedPipeline(TorchEngine(stages), config), expected, beam=2)
     with pytest.raises(ParityError, match="golden outputs"):
-        golden.check(StagedPipeline(TorchEngine(damaged(stages, "extend", change)), config), expected, beam=2)
+        check_pipeline(StagedPipeline(TorchEngine(damaged(stages, "extend", change)), config), expected, beam=2)
 
 
 def test_an_engine_whose_beam_cannot_be_checked_says_so():
-    expected = golden.Golden(**Bundle(RELEASED / "deepsc").tensors(GOLDEN))
+    expected = Golden(**Bundle(RELEASED / "deepsc").tensors(GOLDEN))
+    pipeline = driver_engine(RELEASED / "deepsc", "torch").pipeline(Bundle(RELEASED / "deepsc").manifest.architecture)
     with pytest.warns(UserWarning, match="beam search cannot be checked"):
-        golden.check(driver_engine(RELEASED / "deepsc", "torch"), expected._replace(certain=np.zeros(3, bool)), beam=2)
+        check_pipeline(pipeline, expected._replace(certain=np.zeros(3, bool)), beam=2)
 
 
 @pytest.mark.parametrize(
@@ -86,13 +91,29 @@ def test_auto_passes_over_an_engine_that_fails_at_its_first_launch(monkeypatch, 
             raise failure
         return (-symbols,)
 
-    def open_broken(bundle, options):
+    def open_broken(bundle, precision, options):
         stages = damaged(load_model(bundle).stages(), "transmit", launch)
-        return StagedPipeline(TorchEngine(stages), bundle.manifest.architecture)
+        return TorchEngine(stages)
 
-    monkeypatch.setitem(registry.ENGINES, "fused", open_broken)
-    link = Link.load(RELEASED / "deepsc", device="cpu")
+    monkeypatch.setitem(registry.ENGINES, "fused", replace(registry.ENGINES["fused"], open=open_broken))
+    link = Link.load(RELEASED / "deepsc")
     assert link.engine == "onnx"
     assert ("no kernel image" if failure else "golden outputs") in link.passed_over[0]
     with pytest.raises((RuntimeError, runtime.ParityError)):
         Link.load(RELEASED / "deepsc", "fused")
+
+
+def test_one_registration_makes_an_engine_known(monkeypatch):
+    def open_mine(bundle, precision, options):
+        engine = TorchEngine(load_model(bundle).stages())
+        engine.spec = mine
+        return engine
+
+    mine = EngineSpec("mine", open_mine, devices=("cpu",), precisions=("fp32",), runs_graphs=False)
+    monkeypatch.setattr(registry, "ENGINES", {"mine": mine} | registry.ENGINES)
+    assert Link.load(RELEASED / "deepsc").engine == "mine"
+    assert "mine, onnx on the CPU" in registry.engine_choices()
+    with pytest.raises(runtime.EngineUnavailableError, match="Cannot use mine: it computes in fp32, not in int8"):
+        Link.load(RELEASED / "deepsc", precision="int8")
+    with pytest.raises(runtime.InputError, match="Choose from auto, mine, "):
+        Link.load(RELEASED / "deepsc", "yours")

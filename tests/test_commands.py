@@ -45,6 +45,7 @@ def test_a_word_vocabulary_tells_what_it_lost(shipped, odd):
         ("runtime send hi --beam 0", "beam must be"),
         ("runtime send hi --bundle nowhere", "no bundle at nowhere"),
         ("runtime send --file nothing.txt", "nothing.txt: No such file"),
+        ("export sorter --no-guess", "No such option"),
         ("export deepsc --checkpoint a.pth", "needs --vocab"),
         ("export deepsc --checkpoint a.pth --vocab nothing.json", "nothing.json: No such file"),
         ("bench --engine abacus", "no engine 'abacus'"),
@@ -90,7 +91,7 @@ def test_bench_fails_when_parity_does(odd, tmp_path):
     program = """
 import sys, bench.parity, bench.__main__ as main
 bench.parity.tensor_error = lambda found, expected: 1.0
-main.console.run(main.app)
+main.program.run(main.app)
 """
     options = "--engine onnx --precision fp32 --batch 1 --seconds 0.01 --peer none"
     result = command("-c", program, "--bundle", odd, *options.split())

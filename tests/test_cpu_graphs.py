@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from bench.workload import SAMPLES
 from runtime import AWGN, Link
 from runtime.bundle import Bundle
-from runtime.engines.base import portable
+from runtime.engines.graphs import portable
 from runtime.engines.onnx.engine import OnnxEngine
-from runtime.engines.staged import StagedPipeline
 from tests.conftest import assert_parity, open_link
 
 TEXTS = SAMPLES.read_text("utf-8").splitlines()
@@ -23,7 +22,7 @@ TEXTS = SAMPLES.read_text("utf-8").splitlines()
 def plain(shipped):
     bundle = Bundle(shipped)
     engine = OnnxEngine(portable(bundle.graphs("fp32")), "fp32")
-    return Link(bundle, StagedPipeline(engine, bundle.manifest.architecture))
+    return Link(bundle, engine)
 
 
 @pytest.mark.parametrize(("stage", "to_memory"), [("decode", "If"), ("extend", "MultiHeadAttention")])
@@ -90,4 +89,4 @@ def test_an_older_library_runs_the_plain_graphs(shipped, monkeypatch):
     monkeypatch.setattr("onnxruntime.__version__", "1.31.1")
     bundle = Bundle(shipped)
     engine = OnnxEngine(bundle.graphs("fp32") | {"decode_cpu": b"unreadable", "guess_cpu": b"unreadable"}, "fp32")
-    assert Link(bundle, StagedPipeline(engine, bundle.manifest.architecture)).send(TEXTS[:1]) == TEXTS[:1]
+    assert Link(bundle, engine).send(TEXTS[:1]) == TEXTS[:1]

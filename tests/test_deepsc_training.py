@@ -23,8 +23,9 @@ from reference.training import Run
 from reference.training.settings import choose_settings
 from runtime import AWGN, Frames, InputError, Link
 from runtime.bundle import Bundle
-from runtime.channels import CHANNELS
+from runtime.channels import Channel
 from runtime.channels.noise import complex_normal
+from runtime.channels.table import channels_of
 from tests.test_trainer import TINY
 
 LINES = [f"The {noun} of Zoë is number {i}, we hear!" for i, noun in enumerate(["vote", "report", "debate"] * 4)]
@@ -84,7 +85,7 @@ def test_no_sentence_is_on_both_sides(tmp_path_factory, lines):
 )
 def test_a_bad_corpus_is_named_with_the_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
-    with pytest.raises(InputError, match=f"{name} {cause}"):
+    with pytest.raises(InputError, match=f"{name}.* {cause}"):
         read(tmp_path / name)
 
 
@@ -107,9 +108,9 @@ def test_with_no_data_nltks_sample_is_fetched(tmp_path, monkeypatch, unzipped):
     assert Bundle(tmp_path / "out").manifest.tokenizer == "bpe"
 
 
-@given(st.sampled_from(list(CHANNELS)), st.floats(-10, 40), st.integers(0, 2**32))
+@given(st.sampled_from(list(channels_of(Channel))), st.floats(-10, 40), st.integers(0, 2**32))
 def test_training_channels_equal_the_runtimes_on_the_same_draws(name, snr_db, seed):
-    channel, frames, counters = CHANNELS[name](snr_db, seed), torch.arange(3), 2 * torch.arange(5)
+    channel, frames, counters = channels_of(Channel)[name](snr_db, seed), torch.arange(3), 2 * torch.arange(5)
     sent = complex_normal(7, frames, counters).requires_grad_()
     gain = gains(channel, complex_normal(seed, frames, torch.tensor([1])))
     found = carried(channel, sent, gain, torch.full((3, 1), snr_db), complex_normal(seed, frames, counters))

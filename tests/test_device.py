@@ -10,9 +10,9 @@ import pytest
 from export.describe import describe_graphs
 from runtime import AWGN, EngineUnavailableError
 from runtime.bundle import Bundle
-from runtime.engines.base import portable
-from runtime.engines.cuda import opening, plans
+from runtime.engines.cuda import onnx_cuda, plans
 from runtime.engines.cuda.trt import TensorRTBackend
+from runtime.engines.graphs import portable
 from tests.conftest import GPU, ROOT, assert_parity, command, open_link, random_frames
 
 needs_rtx = pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs tensorrt-rtx")
@@ -27,7 +27,7 @@ def cache(tmp_path, monkeypatch):
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_every_stage_builds_a_real_plan(odd, precision):
     bundle = Bundle(odd)
-    built = opening.plans_for(bundle.manifest.architecture, precision, None).get(portable(bundle.graphs(precision)))
+    built = plans.plans_for(bundle.manifest.architecture, precision, None).get(portable(bundle.graphs(precision)))
     assert list(built) == ["transmit", "receive", "guess", "decode", "extend"]
     assert all(len(plan) > 10_000 for plan in built.values())
 
@@ -36,7 +36,7 @@ def test_every_stage_builds_a_real_plan(odd, precision):
 def test_a_plan_is_rebuilt_only_when_stale(odd, monkeypatch):
     bundle, builds = Bundle(odd), []
     graphs = {"guess": bundle.graphs("fp32")["guess"]}
-    store = opening.plans_for(bundle.manifest.architecture, "fp32", None)
+    store = plans.plans_for(bundle.manifest.architecture, "fp32", None)
     monkeypatch.setattr(plans.Plans, "_build", lambda self, stage, graph: builds.append(stage) or b"a plan")
     assert store.get(graphs) == store.get(graphs) == {"guess": b"a plan"}
     assert len(builds) == 1
@@ -44,7 +44,7 @@ def test_a_plan_is_rebuilt_only_when_stale(odd, monkeypatch):
     assert store.get(graphs) == {"guess": b"a plan"}
     store.get({"guess": graphs["guess"] + b" "})
     monkeypatch.setattr(store.library, "__version__", "99")
-    newer = opening.plans_for(bundle.manifest.architecture, "fp32", None)
+    newer = plans.plans_for(bundle.manifest.architecture, "fp32", None)
     shutil.copytree(store.folder, newer.folder)
     newer.get(graphs)
     assert len(builds) == 4
@@ -56,7 +56,7 @@ def test_the_parsers_own_error_is_shown(odd):
     model = onnx.load_from_string(bundle.graphs("fp32")["transmit"])
     model.graph.node[-1].op_type = "Teleport"
     with pytest.raises(EngineUnavailableError, match=r"(?s)stage transmit.*Teleport"):
-        opening.plans_for(bundle.manifest.architecture, "fp32", None).get({"transmit": model.SerializeToString()})
+        plans.plans_for(bundle.manifest.architecture, "fp32", None).get({"transmit": model.SerializeToString()})
 
 
 @pytest.mark.parametrize("bindings", ["tensorrt_bindings", "tensorrt_rtx"])
@@ -98,9 +98,9 @@ def test_tensorrt_rtx_refuses_an_h100():
     ("installed", "cause"), [(["onnxruntime"], "not installed"), (["onnxruntime", "onnxruntime-gpu"], "both installed")]
 )
 def test_the_wrong_onnxruntime_gets_a_remedy(monkeypatch, installed, cause):
-    monkeypatch.setattr(opening, "distributions", lambda name: [name] * (name in installed))
+    monkeypatch.setattr(onnx_cuda, "distributions", lambda name: [name] * (name in installed))
     with pytest.raises(EngineUnavailableError, match=f"{cause}.*pip uninstall"):
-        opening.require_onnxruntime_gpu()
+        onnx_cuda.require_onnxruntime_gpu()
 
 
 @pytest.mark.parametrize("beam", [1, 5])

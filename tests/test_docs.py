@@ -124,7 +124,7 @@ SHORTER = {
     r"^export deepsc --checkpoint": "--heads 4 --no-guess",
     r"--trt": "--bundle bundles/tiny",
     r"^export .* int8": "--out bundles/int8",
-    r"^export deepsc --bundle": "--no-guess",
+    r"^export deepsc --bundle(?!.*--describe)": "--no-guess",
     r"^bench sweep": "--samples 2 --no-plots",
     r"^bench train": "--batch 2 --seconds 0.001",
     r"^bench text": "--count 10",

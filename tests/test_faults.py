@@ -18,9 +18,10 @@ from bench.sweep.journal import JOURNAL
 from bench.workload import SAMPLES
 from reference.bundle.checkpoint import new_checkpoint, read_checkpoint, save_bundle
 from runtime import InputError
-from runtime.bundle import IDENTITY, Bundle
+from runtime.bundle import Bundle
+from runtime.bundle.manifest import IDENTITY
 from runtime.text.corpus import limited
-from tests.conftest import ROOT, command
+from tests.conftest import RELEASED, command
 from tests.forks import Command, signal_at
 from tests.public_format import random_checkpoint
 
@@ -28,7 +29,6 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs fork and a cap on memory"),
     pytest.mark.filterwarnings("ignore:.*fork"),
 ]
-RELEASED = ROOT / "tests" / "released"
 TRAIN = "reference train sorter --out model --steps 2 --layers 1 --width 6 --length 2 --device cpu --resume"
 SWEEP = "bench sweep --out results --engine onnx --snr 0,9 --samples 3 --bundle " + shlex.quote(
     str(RELEASED / "deepsc")

@@ -11,8 +11,10 @@ from reference import DeepSC
 from reference.bundle.checkpoint import new_checkpoint, save_bundle
 from runtime import AWGN, EngineUnavailableError, Link, Rayleigh, Rician
 from runtime.arrays import from_pairs
-from runtime.bundle.config import EOS, DeepSCConfig, LayerConfig
-from runtime.engines.golden import tensor_error
+from runtime.bundle.config import LayerConfig
+from runtime.bundle.golden import tensor_error
+from runtime.models.deepsc.config import Config
+from runtime.text.tokens import EOS
 from tests.conftest import GPU, ROOT, assert_parity, command, needs_gpu, open_link, random_frames
 
 pytest.importorskip("triton")
@@ -33,7 +35,7 @@ def random_bundle(path, width, heads, **sizes):
     torch.manual_seed(0)
     layer = LayerConfig(width=width, heads=heads, feed_forward=150)
     sizes = {"vocabulary": 150, "encoder_layers": 1, "decoder_layers": 1, "channel_decoder_width": 70} | sizes
-    model = DeepSC(DeepSCConfig(layer=layer, channel_encoder_width=50, **sizes)).requires_grad_(False)
+    model = DeepSC(Config(layer=layer, channel_encoder_width=50, **sizes)).requires_grad_(False)
     model.output.bias[EOS] = 2.0
     for parameter in model.parameters():
         parameter.copy_(parameter.half())

@@ -177,7 +177,7 @@ import gc, runtime
 warnings.simplefilter("ignore", DeprecationWarning)
 link = runtime.Link.load({str(shipped)!r}, device="cpu", threads=2)
 link.send(["Yes."] * 100)
-runtime.channels._counting.__enter__()  # as if another thread were in a channel
+runtime.channels.base._counting.__enter__()  # as if another thread were in a channel
 if not (child := os.fork()):
     signal.alarm(60)
     assert link.send(["Yes."], runtime.AWGN(20)) == ["Yes."]

@@ -10,7 +10,8 @@ import runtime.models.deepsc.link
 import runtime.text.chunking
 from reference.bundle.writer import Draft
 from runtime import AWGN, BundleError, EngineUnavailableError, Frames, InputError, Link, ParityError
-from runtime.bundle import GOLDEN, Bundle
+from runtime.bundle import Bundle
+from runtime.bundle.manifest import GOLDEN
 from tests.conftest import command, open_link
 
 TEXTS = ["The vote will take place tomorrow.", "", "We agree, and " * 20 + "that is all.", "It says <END> here."]

@@ -1,6 +1,7 @@
 """What holds for every model besides DeepSC, which has suites of its own. Loading checks the golden outputs."""
 
 import pickle
+import re
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -11,11 +12,11 @@ import runtime
 from export.describe import describe_graphs
 from reference import TorchEngine, load_model
 from runtime.bundle import Bundle
-from runtime.engines.base import portable
-from runtime.engines.cuda.opening import plans_for
-from runtime.models import MODELS
+from runtime.catalog import MODELS
+from runtime.engines.cuda.plans import plans_for
+from runtime.engines.graphs import portable
 from runtime.models.base import Model
-from tests.conftest import ROOT, open_model
+from tests.conftest import ROOT, engine_variants, open_model
 
 OTHERS = [model for model in MODELS if model != "deepsc"]
 
@@ -35,13 +36,11 @@ def bundle(model, tmp_path_factory):
     return import_module(f"tests.models.{model}").bundle(tmp_path_factory)
 
 
-@pytest.mark.parametrize(
-    "engine", ["torch", "onnx-fp32", "onnx-fp16", "driver-torch", "driver-ort", "trt", "onnx-cuda"]
-)
+@pytest.mark.parametrize("engine", [name for name in engine_variants() if not re.search("fused|int8", name)])
 def test_every_engine_reproduces_the_golden_outputs(model, bundle, engine):
     loaded = open_model(kind_of(model), bundle, engine)
     assert loaded.config.model == model
-    assert loaded.precision == ("fp16" if engine == "onnx-fp16" else "fp32")
+    assert loaded.precision == ("fp16" if engine.endswith("fp16") else "fp32")
 
 
 def test_a_wrong_engine_is_refused(model, bundle):

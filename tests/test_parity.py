@@ -1,4 +1,4 @@
-"""One suite over every engine. With no GPU, `fused` runs in Triton's interpreter."""
+"""The contract that every registered engine keeps. With no GPU, `fused` runs in Triton's interpreter."""
 
 from functools import partial
 
@@ -7,15 +7,13 @@ import pytest
 import torch
 
 from runtime import AWGN, Frames, Rayleigh, Rician
-from runtime.engines.golden import TOLERANCES, tensor_error
-from tests.conftest import assert_parity, open_link, random_frames
+from runtime.bundle.golden import TOLERANCES, tensor_error
+from tests.conftest import GPU, assert_parity, engine_variants, open_link, random_frames
 
-ENGINES = ["torch", "onnx-fp32", "onnx-fp16", "onnx-int8", "fused-frame", "fused-tiled"]
-ENGINES += ["driver-torch", "driver-ort", "trt", "onnx-cuda"]
 TOKENS = random_frames([9, 12, 2, 6])
 
 
-@pytest.fixture(params=ENGINES)
+@pytest.fixture(params=engine_variants())
 def link(request, odd):
     return open_link(odd, request.param)
 
@@ -23,6 +21,14 @@ def link(request, odd):
 @pytest.fixture(scope="module")
 def noisy(odd):
     return AWGN(10, seed=0)(open_link(odd, "torch").transmit_tokens(TOKENS))
+
+
+def test_it_is_what_its_spec_states(link):
+    spec = link.engine_spec
+    assert link.engine == spec.name
+    assert link.precision in spec.precisions
+    assert link.device in spec.devices or not GPU
+    assert isinstance(link._pipeline.engine.asarray(TOKENS), np.ndarray) == (spec.arrays == "numpy")
 
 
 def test_symbols_follow_torch_and_have_unit_energy(link, odd):
@@ -70,8 +76,8 @@ def test_a_frame_decodes_alike_alone_and_in_any_order(link, noisy, beam):
 )
 @pytest.mark.parametrize("blank", [True, False])
 def test_send_equals_its_three_steps(link, odd, channel, blank):
-    if not blank and link.engine not in ("onnx", "torch"):
-        pytest.skip("only the staged chain takes another way where no frame is blank")
+    if not blank and link.engine_spec.own_pipeline:
+        pytest.skip("the interpreter is slow, and only a shared pipeline takes another way where no frame is blank")
     tokens = TOKENS[[0, 1, 3]] * np.int32([[1], [not blank], [1]])
     medium = channel()
     found = link.send_tokens(tokens.astype(np.int64), medium)

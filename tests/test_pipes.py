@@ -90,7 +90,7 @@ runpy.run_module({package!r}, run_name="__main__", alter_sys=True)
 def test_ctrl_c_that_a_library_turns_into_another_error_prints_no_traceback():
     program = """
 import signal
-from runtime import console
+from runtime.cli import program as cli
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def command():
@@ -99,7 +99,7 @@ def command():
     except KeyboardInterrupt as error:
         raise ImportError from error
 
-console.run(command)
+cli.run(command)
 """
     process = started("-c", program)
     assert (process.communicate(), process.returncode) == (("", ""), 130)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from export.build import export_bundle
+from export.models.deepsc.shortcuts import with_shortcuts
 from export.models.deepsc.sources import imported_checkpoint
 from runtime import Frames
-from runtime.engines.golden import TOLERANCES, tensor_error
+from runtime.bundle.golden import TOLERANCES, tensor_error
 from tests.conftest import GPU, SHARED, made_once, open_link, standard
 
 MODELS = {"public": ("weights.safetensors", 8), "small": ("checkpoint_80.pth", 4)}
@@ -21,14 +22,14 @@ def published(request, tmp_path_factory):
     def export(path):
         source = imported_checkpoint(folder / checkpoint, folder / "vocab.json")
         assert source.model.config.layer.heads == heads
-        export_bundle(source, path, fit_draft=False)
+        export_bundle(with_shortcuts(source, print, fit_draft=False), path)
 
     bundle = made_once(tmp_path_factory, request.param, export)
     return bundle, dict(np.load(folder / "golden.npz"))
 
 
 @pytest.mark.parametrize(
-    "engine", ["torch", "onnx-fp32", "fused-frame", "fused-tiled", "driver-torch", "trt", "onnx-cuda"]
+    "engine", ["torch", "onnx-fp32", "fused-frame", "fused-tiled", "driver-torch", "trt-fp32", "onnx-cuda-fp32"]
 )
 def test_every_engine_reproduces_them(published, engine):
     bundle, golden = published

@@ -9,10 +9,9 @@ import reference
 import runtime
 from bench.sweep import Settings, run_sweep
 from export.models.deepsc.sources import shipped_checkpoint
-from runtime.bundle import IDENTITY
-from tests.conftest import ROOT, open_link
+from runtime.bundle.manifest import IDENTITY
+from tests.conftest import RELEASED, open_link
 
-RELEASED = ROOT / "tests" / "released"
 SHIPPED_IDENTITY = "e51846687fb15c4ebcce5b94025307dae88f0063f52d9617512099364da6fdb7"
 
 

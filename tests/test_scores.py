@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from nltk import edit_distance
 from nltk.translate.bleu_score import sentence_bleu
 
-from bench.scores import Lexicon, References, corpus_bleu, score_texts
+from bench.metrics.text import Lexicon, References, corpus_bleu, score_texts
 from runtime import InputError
 
 # Few words, so that n-grams match and repeat, and every kind of white space.

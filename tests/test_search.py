@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 
 from runtime import InputError
 from runtime.arrays import like, to_numpy
-from runtime.bundle.config import BOS, EOS
 from runtime.decoding import search
+from runtime.decoding.beam import beam_search, unbeatable
+from runtime.decoding.greedy import greedy_search
+from runtime.decoding.speculative import speculative_search
+from runtime.text.tokens import BOS, EOS
 
 
 def next_word(seed, prefix, words):
@@ -68,30 +71,30 @@ libraries = st.sampled_from([np.asarray, torch.tensor])
 
 
 @given(seeds, st.integers(1, 9), st.sampled_from([0, 4, 1000]), st.floats(0, 1), libraries)
-def test_any_guess_gives_plain_greedy_decoding(seeds, steps, overhead, wrong, library):
+def test_any_draft_gives_plain_greedy_decoding(seeds, steps, overhead, wrong, library):
     expected = np.array([plain_beam(seed, 6, steps, 1, 0) for seed in seeds], np.int32)
     generator = np.random.default_rng(0)
-    guess = np.where(generator.random(expected.shape) < wrong, generator.integers(0, 6, expected.shape), expected)
-    found = search.greedy(TableDecoder(seeds, 6), library(guess.astype(np.int32)), overhead)
+    draft = np.where(generator.random(expected.shape) < wrong, generator.integers(0, 6, expected.shape), expected)
+    found = speculative_search(TableDecoder(seeds, 6), library(draft.astype(np.int32)), overhead)
     assert found.tolist() == expected.tolist()
 
 
 @given(seeds, st.integers(1, 9), libraries)
-def test_stepping_gives_plain_greedy_decoding(seeds, steps, library):
-    found = search.stepping(TableDecoder(seeds, 6), library(np.zeros((len(seeds), steps + 1), np.int32)))
+def test_incremental_decoding_gives_plain_greedy_decoding(seeds, steps, library):
+    found = greedy_search(TableDecoder(seeds, 6), library(np.zeros((len(seeds), steps + 1), np.int32)))
     assert found.tolist() == [plain_beam(seed, 6, steps, 1, 0) for seed in seeds]
 
 
 def test_a_right_guess_takes_one_pass():
     expected, decoder = np.array([plain_beam(1, 40, 12, 1, 0)], np.int32), TableDecoder([1], 40)
-    assert search.greedy(decoder, expected, 16).tolist() == expected.tolist()
+    assert speculative_search(decoder, expected, 16).tolist() == expected.tolist()
     assert decoder.passes == 1
 
 
 @given(seeds, st.integers(1, 7), st.integers(1, 5), st.sampled_from([0, 0.6, 1, 2]), libraries)
 def test_beam_equals_a_plain_beam(seeds, steps, width, penalty, library):
     blank = library(np.zeros((len(seeds), steps + 1), np.int32))
-    found = search.beam(TableDecoder(seeds, 6), blank, width, penalty)
+    found = beam_search(TableDecoder(seeds, 6), blank, width, penalty)
     assert found.tolist() == [plain_beam(seed, 6, steps, width, penalty) for seed in seeds]
 
 
@@ -106,7 +109,7 @@ def test_a_wide_beam_equals_exhaustive_search(seed, penalty):
 
     every = [[BOS, *tail] for n in range(1, steps + 1) for tail in product(range(words), repeat=n)]
     whole = [s for s in every if EOS not in s[:-1] and (s[-1] == EOS or len(s) == steps + 1)]
-    found = search.beam(TableDecoder([seed], words), np.zeros((1, steps + 1), np.int32), 128, penalty)
+    found = beam_search(TableDecoder([seed], words), np.zeros((1, steps + 1), np.int32), 128, penalty)
     assert found.tolist() == [padded(max(whole, key=score), steps)]
 
 
@@ -115,19 +118,19 @@ def test_no_beam_beats_an_unbeatable_sequence(steps, width, penalty, library):
     found = np.array([plain_beam(seed, 3, steps, 1, 0) for seed in range(40)], np.int32)
     table = np.array([[next_word(seed, row[: i + 1], 3) for i in range(steps)] for seed, row in enumerate(found)])
     ranked = -np.sort(-table), np.argsort(-table)
-    proven = to_numpy(search.unbeatable(library(found), *map(library, ranked), penalty))
+    proven = to_numpy(unbeatable(library(found), *map(library, ranked), penalty))
     assert 0 < proven.sum() < len(found)
     assert found[proven].tolist() == [plain_beam(seed, 3, steps, width, penalty) for seed in np.flatnonzero(proven)]
 
 
 @given(seeds, st.integers(1, 5), st.sampled_from([0, 4, 1000]), libraries)
 def test_a_prompt_is_kept_and_continued(seeds, prompt, overhead, library):
-    guess = np.random.default_rng(0).integers(3, 6, (len(seeds), 8), dtype=np.int32)
-    expected = guess[:, :prompt].tolist()
+    draft = np.random.default_rng(0).integers(3, 6, (len(seeds), 8), dtype=np.int32)
+    expected = draft[:, :prompt].tolist()
     for seed, row in zip(seeds, expected, strict=True):
         while len(row) < 8:
             row.append(0 if EOS in row else int(next_word(seed, row, 6).argmax()))
-    assert search.greedy(TableDecoder(seeds, 6), library(guess), overhead, prompt).tolist() == expected
+    assert speculative_search(TableDecoder(seeds, 6), library(draft), overhead, prompt).tolist() == expected
 
 
 @pytest.mark.parametrize("options", [{"beam": 0}, {"beam": 33}, {"beam": 2.5}, {"length_penalty": math.nan}])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 phy = pytest.importorskip("sionna.phy")
 
 from bench.adapters import adapters  # noqa: E402
-from bench.scores import score_texts  # noqa: E402
+from bench.metrics.text import score_texts  # noqa: E402
 from reference import TorchEngine  # noqa: E402
 from reference.sionna import TrainableLink, TrainableReceiver  # noqa: E402
 from runtime import AWGN, Frames, InputError, Link  # noqa: E402

@@ -18,7 +18,7 @@ def bundle(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "engine", ["torch", "onnx-fp32", "onnx-fp16", "driver-torch", "driver-ort", "trt", "onnx-cuda"]
+    "engine", ["torch", "onnx-fp32", "onnx-fp16", "driver-torch", "driver-ort", "trt-fp32", "onnx-cuda-fp32"]
 )
 def test_all_inputs_are_sorted_together_and_alone(bundle, engine):
     model = open_model(Sorter, bundle, engine)

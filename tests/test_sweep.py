@@ -12,9 +12,9 @@ import pytest
 import torch
 from nltk.translate.bleu_score import sentence_bleu
 
+from bench.metrics.text import corpus_bleu, score_texts
 from bench.models.deepsc import protocol
 from bench.models.deepsc import sweep as deepsc
-from bench.scores import corpus_bleu, score_texts
 from bench.sweep import Settings, run_sweep, study
 from bench.sweep.command import sweep as sweep_command
 from bench.workload import SAMPLES

@@ -11,7 +11,7 @@ from bench.models.autoencoder.sweep import AutoencoderStudy
 from bench.models.deepsc import sweep as deepsc
 from bench.sweep import Settings, run_sweep
 from runtime import AWGN, InputError, Link, Rayleigh
-from tests.test_released import RELEASED
+from tests.conftest import RELEASED
 
 pytestmark = pytest.mark.filterwarnings("ignore::runtime.LossyTextWarning")
 GAIN = 1.0

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from export.models.deepsc.sources import SHIPPED_FOLDER
 from runtime import InputError, LossyTextWarning
-from runtime.bundle.config import DeepSCConfig
 from runtime.console import printable
+from runtime.models.deepsc.config import Config
 from runtime.text import framing
 from runtime.text.corpus import read_frames, read_pickled_ids
 from runtime.text.lines import read_lines
@@ -105,7 +105,7 @@ def test_a_file_gives_its_lines_however_it_was_saved(tmp_path_factory, lines, en
 def test_a_bad_file_is_named_with_its_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=f"{name}.*{cause}"):
-        read_frames(tmp_path / name, DeepSCConfig(vocabulary=len(IDS)), WORDS)
+        read_frames(tmp_path / name, Config(vocabulary=len(IDS)), WORDS)
 
 
 @given(st.lists(st.lists(st.integers(3, 99))), st.integers(0, 5))

@@ -20,7 +20,7 @@ from reference.training import ByLength, Run, Schedule, Step, Task
 from reference.training.folder import Folder
 from reference.training.settings import choose_settings
 from runtime import InputError, TrainingError
-from runtime.bundle import WEIGHTS
+from runtime.bundle.manifest import WEIGHTS
 from tests.conftest import command, user_environment
 
 TINY = dict(data=SAMPLES, steps=12, batch=8, validations=3, vocabulary=300, dropout=0.1)

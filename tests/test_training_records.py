@@ -18,12 +18,11 @@ from reference.models.translator.corpus import TEST, TRAINING, VALIDATION, find_
 from reference.training.settings import choose_settings, content_hash
 from reference.training.splits import is_held_out
 from runtime import InputError
-from tests.conftest import ROOT
+from tests.conftest import RELEASED
 from tests.public_format import write_vocabulary
 from tests.test_export import contents
 from tests.test_trainer import stop_at_checkpoint
 
-RELEASED = ROOT / "tests" / "released"
 LINES = "".join(f"This is sentence number {i}.\n" for i in range(20))
 
 

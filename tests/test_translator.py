@@ -30,7 +30,17 @@ def model(bundle):
 @pytest.mark.parametrize("beam", [1, 3])
 @pytest.mark.parametrize(
     "engine",
-    ["torch", "onnx-fp32", "onnx-fp16", "onnx-int8", "fused-frame", "fused-tiled", "driver-torch", "driver-ort", "trt"],
+    [
+        "torch",
+        "onnx-fp32",
+        "onnx-fp16",
+        "onnx-int8",
+        "fused-frame",
+        "fused-tiled",
+        "driver-torch",
+        "driver-ort",
+        "trt-fp32",
+    ],
 )
 def test_every_engine_translates(bundle, engine, beam):
     count = 2 if engine.startswith("fused") else len(SOURCES)

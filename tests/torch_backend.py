@@ -1,18 +1,21 @@
 """PyTorch stages behind the device driver, so that the driver runs for real wherever PyTorch does."""
 
+from dataclasses import replace
+
 import torch
 
 from reference import load_model
 from runtime.bundle import Bundle
-from runtime.engines.base import UPDATED, portable
+from runtime.engines.cuda import TRT
+from runtime.engines.cuda.engine import CudaEngine
 from runtime.engines.cuda.onnx_cuda import OnnxCudaBackend
-from runtime.engines.cuda.opening import on_backend
+from runtime.engines.graphs import UPDATED, portable
 
 
 class TorchBackend:
     """Like TensorRT, it leaves its inputs alone and writes only to the buffers that were bound."""
 
-    name, precision, capturable = "driver", "fp32", True
+    spec, precision, capturable = replace(TRT, name="driver"), "fp32", True
 
     def __init__(self, bundle, device):
         self.stages = load_model(bundle).to(device).stages()
@@ -35,4 +38,4 @@ def driver_engine(path, backend):
     device = torch.device("cuda:0" if backend == "torch" and torch.cuda.is_available() else "cpu")
     graphs = portable(bundle.graphs("fp32"))
     runner = TorchBackend(bundle, device) if backend == "torch" else OnnxCudaBackend(graphs, "fp32", device)
-    return on_backend(runner, graphs, bundle.manifest.architecture, device)
+    return CudaEngine(runner, graphs, bundle.manifest.architecture, device)

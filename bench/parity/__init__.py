@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from bench.engines import best_device
 from bench.speed.systems import Case
-from bench.trained import best_device
 from reference import TorchEngine, load_model
 from runtime import Frames, Link
 from runtime.arrays import to_pairs
 from runtime.bundle import Bundle
-from runtime.bundle.config import EOS, Precision
-from runtime.engines.golden import TOLERANCES, tensor_error
+from runtime.bundle.config import Precision
+from runtime.bundle.golden import TOLERANCES, tensor_error
+from runtime.text.tokens import EOS
 
 _LEAST_IDENTICAL = {"fp32": 0.97, "fp16": 0.97, "int8": 0.0}
 # In log-probability. Rounding also decides what a beam drops, so one pair of bounds serves every precision.

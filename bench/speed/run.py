@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bench.engines import best_device
 from bench.machine import describe_machine
 from bench.parity import Standard, compare
 from bench.speed.systems import PEERS, Case, Spec
 from bench.speed.timing import Timing, frames_of, summarize
 from bench.speed.worker import Finished, Plan, Worker
-from bench.trained import best_device
 from runtime import console
-from runtime.bundle.config import PAD
 from runtime.errors import EngineUnavailableError
+from runtime.text.tokens import PAD
 
 _TURNS = 3
 

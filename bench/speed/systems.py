@@ -8,10 +8,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bench.trained import open_model
+from bench.engines import open_model
 from runtime import Link
 from runtime.bundle.config import Precision
-from runtime.channels import Channel, named_channel
+from runtime.channels import Channel
+from runtime.channels.table import named_channel
 from runtime.errors import EngineUnavailableError
 
 Send = Callable[[np.ndarray], object]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench.speed.systems import Case, Contender
-from runtime.bundle.config import PAD
+from runtime.text.tokens import PAD
 
 
 class Timing(NamedTuple):
@@ -38,7 +38,7 @@ def summarize(times: Sequence[float], batch: int) -> Timing:
 
 
 class Stopwatch:
-    """One system on one case and batch size. It is warmed up and tries each of its variants, unless `variant` names one."""
+    """One system on one case and batch size. It is warmed up, and tries each variant unless one is named."""
 
     def __init__(
         self, system: Contender, case: Case, frames: np.ndarray, batch: int, seconds: float, variant: int | None = None

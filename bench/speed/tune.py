@@ -15,7 +15,7 @@ from bench.speed.systems import Case, TimedLink
 from bench.speed.timing import Stopwatch, batches
 from runtime import Frames, Link
 from runtime.bundle import Bundle
-from runtime.engines.fused.pipeline import FusedPipeline
+from runtime.engines.fused.pipeline import FusedEngine
 from runtime.engines.fused.settings import Launch, Settings
 from runtime.errors import ParityError
 from runtime.process import available_cores
@@ -54,7 +54,7 @@ CANDIDATES = [
 
 def _link(path: Path, candidate: Candidate) -> Link:
     bundle = Bundle(path)
-    return Link(bundle, FusedPipeline(bundle, settings=replace(Settings(), **candidate.changes)))
+    return Link(bundle, FusedEngine(bundle, settings=replace(Settings(), **candidate.changes)))
 
 
 def _outputs(path: Path, candidate: Candidate, tokens: np.ndarray, received: Frames) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,8 @@ from bench.sweep.grid import Cell
 from bench.sweep.runners import Loaded, WorkItem, load_systems, perform
 from bench.sweep.study import Study
 from runtime import console
-from runtime.bundle import MANIFEST, Bundle
+from runtime.bundle import Bundle
+from runtime.bundle.manifest import MANIFEST
 from runtime.errors import EngineUnavailableError, InputError
 
 _CONNECT_SECONDS = 10

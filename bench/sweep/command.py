@@ -6,17 +6,18 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from bench.models.deepsc.similarity import Embedder
+from bench.engines import AnyEngine
 from bench.sweep.ranges import parse_numbers
 from bench.sweep.run import check_settings, require_runner, run_sweep
 from bench.sweep.settings import Settings
-from bench.trained import AnyEngine
 from bench.workload import default_bundle
 from runtime import console
-from runtime.bundle import default_path
-from runtime.channels import Equalizer, Fading
+from runtime.bundle.manifest import default_path
+from runtime.catalog import DEFAULT_MODEL, part
+from runtime.channels import Channel, SymbolChannel
+from runtime.channels.fading import Equalizer, Fading
+from runtime.channels.table import channels_of
 from runtime.cli.options import LengthPenalty
-from runtime.models import part
 
 Many = list[str] | None
 
@@ -29,14 +30,14 @@ def sweep(
     out: Annotated[Path, Option(help="The folder for the results. A sweep that was begun there is resumed.")],
     bundle: Annotated[
         list[Path] | None,
-        Option(help="A DeepSC model or an autoencoder; by default bundles/deepsc, exported if missing."),
+        Option(help=f"A model to sweep; by default {default_path(DEFAULT_MODEL)}, exported if missing."),
     ] = None,
     data: Annotated[Path | None, Option(help="A text file or a test_data.pkl; by default 200 sentences.")] = None,
     channel: Annotated[
         Many,
         Option(
-            help="awgn (the default), rayleigh, rician or none. An autoencoder's are awgn, uniform-gain, "
-            "ricean-gain, rayleigh-gain and mixture."
+            help=f"By default awgn. For text: {', '.join(channels_of(Channel))} or none. "
+            f"For a constellation: {', '.join(channels_of(SymbolChannel))}."
         ),
     ] = None,
     snr: Annotated[Many, Option(help="Es/N0 in dB: 6, or 0,3,inf, or START:STOP:STEP; by default 0:18:3.")] = None,
@@ -45,7 +46,7 @@ def sweep(
     baseline: Annotated[
         Many,
         Option(
-            help="For DeepSC, ldpc or turbo (the sionna extra); for an autoencoder, qam (the default), optimal or none."
+            help="For text, ldpc or turbo (the sionna extra); for a constellation, qam (the default), optimal or none."
         ),
     ] = None,
     repeats: Annotated[int, Option(help="Draws of noise for each sentence.")] = 1,
@@ -104,9 +105,10 @@ def sweep(
     )
     if not bundle:  # an export takes a while, so mistakes are looked for first
         require_runner(scheduler)
-        check_settings(part("bench", "deepsc", "sweep").STUDY, settings, out)
-        if similarity and not default_path("deepsc").exists():
-            Embedder(similarity)
+        study = part("bench", DEFAULT_MODEL, "sweep").STUDY
+        check_settings(study, settings, out)
+        if not default_path(DEFAULT_MODEL).exists():
+            study.check_models(settings)
         settings = settings.model_copy(update={"bundles": (default_bundle(None),)})
     try:
         done = run_sweep(settings, out, scheduler=scheduler, plots=plots, progress=True)

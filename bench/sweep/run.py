@@ -22,7 +22,7 @@ from bench.sweep.runners import LocalRunner, Runner, WorkItem
 from bench.sweep.settings import Settings
 from bench.sweep.study import Row, Study, find_study, require_extra
 from runtime import console
-from runtime.bundle import digest, read_manifest
+from runtime.bundle.manifest import digest, read_manifest
 from runtime.errors import InputError
 
 MAX_TASKS = 200_000

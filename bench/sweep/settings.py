@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator
 
+from bench.engines import ENGINE_NAMES
 from bench.sweep.channels import ChannelSpec, as_channel_specs
 from runtime.bundle.config import Frozen, Precision
-from runtime.channels import MIN_SNR_DB, Equalizer, Fading
+from runtime.channels.base import MIN_SNR_DB
+from runtime.channels.fading import Equalizer, Fading
 from runtime.channels.quantizer import MAX_BITS, MIN_BITS
 from runtime.decoding.search import MAX_BEAM
-from runtime.engines.registry import ENGINES
 from runtime.errors import InputError
 
 MAX_REPEATS = 1000
@@ -65,7 +66,7 @@ class Settings(Frozen):
     @field_validator("engine")
     @classmethod
     def _known(cls, name: str) -> str:
-        if name not in (known := ("auto", *ENGINES, "torch")):
+        if name not in (known := ("auto", *ENGINE_NAMES)):
             raise ValueError(f"there is no engine {name!r}. Choose from {', '.join(known)}")
         return name
 

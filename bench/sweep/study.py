@@ -13,14 +13,15 @@ from bench.sweep.delivery import watched
 from bench.sweep.grid import Cell, System
 from bench.sweep.settings import Settings
 from bench.sweep.turns import in_turn
-from runtime.bundle import read_manifest
-from runtime.channels import CHANNELS, AnyChannel
+from runtime.bundle.manifest import read_manifest
+from runtime.catalog import parts
+from runtime.channels import AWGN, AnyChannel, Channel
+from runtime.channels.table import channels_of
 from runtime.errors import InputError
-from runtime.models import parts
 
 Row = dict[str, Any]
 
-FADING_CHANNELS = ("rayleigh", "rician")
+FADING_CHANNELS = [name for name, kind in channels_of(Channel).items() if kind is not AWGN]
 
 _ALWAYS_READ = {"bundles", "channels", "snr_db", "precisions", "baselines", "repeats", "seed", "engine"}
 _REPEAT_STRIDE = 1 << 40  # frame numbers set aside for each repeat
@@ -45,7 +46,7 @@ class Study(ABC):
     """
 
     options: ClassVar[frozenset[str]] = frozenset()
-    channel_names: ClassVar[Sequence[str]] = (*CHANNELS, "none")
+    channel_names: ClassVar[Sequence[str]] = (*channels_of(Channel), "none")
     baseline_labels: ClassVar[Mapping[str, str]] = {}
     default_baselines: ClassVar[Sequence[str]] = ()
 
@@ -77,13 +78,17 @@ class Study(ABC):
         _require("channel", named, cls.channel_names)
         _require("baseline", cls.chosen_baselines(settings), [*cls.baseline_labels, "none"])
 
+    @classmethod  # noqa: B027
+    def check_models(cls, settings: Settings) -> None:
+        """Refuse any other model that the settings name and that cannot be loaded. It may take seconds."""
+
     @classmethod
     def refuse_idle(cls, settings: Settings) -> None:
         """Refuse a setting that the others leave with no effect on any cell."""
         kinds = {spec.kind for spec in settings.channels}
         needs = {
             "snr_db": ("a channel other than none", kinds != {"none"} or settings.snr_db == (math.inf,)),
-            "equalizer": ("the channel awgn, rayleigh or rician", bool(kinds & set(CHANNELS))),
+            "equalizer": ("the channel awgn, rayleigh or rician", bool(kinds & set(channels_of(Channel)))),
             "fading": ("the channel rayleigh or rician", bool(kinds & set(FADING_CHANNELS))),
             "length_penalty": ("a beam above 1", max(settings.beams) > 1),
         }
@@ -116,7 +121,7 @@ class Study(ABC):
 
     def named_channel(self, name: str, snr_db: float, first_frame: int) -> AnyChannel:
         """The channel for one of `channel_names`. `none` comes with an infinite SNR."""
-        settings, kind = self.settings, CHANNELS["awgn" if name == "none" else name]
+        settings, kind = self.settings, channels_of(Channel)["awgn" if name == "none" else name]
         return kind(
             snr_db, settings.seed, equalizer=settings.equalizer, fading=settings.fading, first_frame=first_frame
         )

@@ -11,9 +11,10 @@ import torch
 
 from reference.bundle.writer import draft_bundle
 from reference.nn.network import Network
-from runtime.bundle import GOLDEN, IDENTITY, TOKENIZER, WEIGHTS, Bundle, Manifest, TokenizerKind, graph_file
+from runtime.bundle import Bundle
 from runtime.bundle.config import Precision, Shortcuts
-from runtime.models import part
+from runtime.bundle.manifest import GOLDEN, IDENTITY, TOKENIZER, WEIGHTS, Manifest, TokenizerKind, graph_file
+from runtime.catalog import part
 
 
 class Checkpoint(NamedTuple):
@@ -27,7 +28,7 @@ class Checkpoint(NamedTuple):
 
 
 def new_checkpoint(model: Network, tokenizer: TokenizerKind | None, definition: str, origin: str) -> Checkpoint:
-    """The source of a model that no bundle holds yet. One with no text has no tokenizer and an empty definition."""
+    """The checkpoint of a model that no bundle holds yet. One with no text has no tokenizer and an empty definition."""
     model.cpu()
     identity = hashlib.sha256(_weights_file(model) + (model.config.model_dump_json() + definition).encode())
     return Checkpoint(model, tokenizer, definition, {"source": origin, IDENTITY: identity.hexdigest()})
@@ -61,26 +62,26 @@ def _weights_file(model: torch.nn.Module) -> bytes:
 
 
 def save_bundle(
-    source: Checkpoint, out: Path, graphs: Mapping[Precision, Mapping[str, bytes]] | None = None
+    checkpoint: Checkpoint, out: Path, graphs: Mapping[Precision, Mapping[str, bytes]] | None = None
 ) -> Path | None:
     """Write a bundle, with the given graphs of its stages. Returns where `out`'s old content was kept, if it was."""
     graphs = graphs or {}
     with draft_bundle(out) as draft:
-        draft.write(WEIGHTS, _weights_file(source.model))
-        if source.tokenizer:
-            draft.write(TOKENIZER, source.definition.encode())
-        draft.write(GOLDEN, safetensors.numpy.save(source.model.golden()))
-        for name, content in source.model.files().items():
+        draft.write(WEIGHTS, _weights_file(checkpoint.model))
+        if checkpoint.tokenizer:
+            draft.write(TOKENIZER, checkpoint.definition.encode())
+        draft.write(GOLDEN, safetensors.numpy.save(checkpoint.model.golden()))
+        for name, content in checkpoint.model.files().items():
             draft.write(name, content)
         for precision, stages in graphs.items():
             for stage, graph in stages.items():
                 draft.write(graph_file(precision, stage), graph)
         manifest = Manifest(
-            architecture=source.model.config,
-            shortcuts=source.shortcuts,
-            tokenizer=source.tokenizer,
+            architecture=checkpoint.model.config,
+            shortcuts=checkpoint.shortcuts,
+            tokenizer=checkpoint.tokenizer,
             graphs={precision: list(stages) for precision, stages in graphs.items()},
-            provenance=source.provenance | {"torch": torch.__version__},
+            provenance=checkpoint.provenance | {"torch": torch.__version__},
         )
         draft.seal(manifest)
         return draft.install()

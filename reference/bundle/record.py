@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from runtime.bundle import IDENTITY, MANIFEST, read_manifest
+from runtime.bundle.manifest import IDENTITY, MANIFEST, read_manifest
 from runtime.errors import BundleError
 from runtime.io import files
 from runtime.io.files import exists

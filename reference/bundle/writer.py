@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from reference.bundle.record import Record, old_names
-from runtime.bundle import IDENTITY, MANIFEST, Manifest, digest, read_manifest
+from runtime.bundle.manifest import IDENTITY, MANIFEST, Manifest, digest, read_manifest
 from runtime.errors import BundleError
 from runtime.io.files import exists
 

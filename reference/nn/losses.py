@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from runtime.bundle.config import PAD
+from runtime.text.tokens import PAD
 
 _BLOCK_LOGITS = 1 << 20  # few enough to stay in a processor's cache
 

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from reference.nn.stages import Stage
 from runtime.bundle.config import Precision, Shortcuts
-from runtime.engines import golden
-from runtime.engines.base import StageEngine
+from runtime.bundle.golden import pack_calls
+from runtime.engines.checks import check_stages
+from runtime.engines.staged import StageEngine
 from runtime.errors import InputError
 
 MAX_PARAMETERS = 400_000_000  # a graph is one file, of at most 2 GiB
@@ -66,11 +67,11 @@ class Network(nn.Module):
         """What an engine must reproduce before it may run."""
         with seeded(1):
             stages, examples = self.stages(), self.examples()
-            return golden.pack_calls({name: (x, stages[name].function(**x)) for name, x in examples.items()})
+            return pack_calls({name: (x, stages[name].function(**x)) for name, x in examples.items()})
 
     def check(self, engine: StageEngine, expected: Mapping[str, np.ndarray]) -> None:
         """Raise `ParityError` unless `engine` reproduces what `golden` gave."""
-        golden.check_calls(engine, expected)
+        check_stages(engine, expected)
 
     def sample_runs(self, engine: StageEngine, expected: Mapping[str, np.ndarray]) -> Iterator[None]:
         """Run every stage as it is really used, and yield after each kind of use."""

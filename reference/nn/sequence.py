@@ -1,4 +1,4 @@
-"""What DeepSC, the translator and the sorter share: a decoder, its stages, and their golden outputs."""
+"""What the models that decode tokens share: a decoder, its stages, and their golden outputs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -11,12 +11,13 @@ from reference.nn.network import Network, seeded
 from reference.nn.output import OutputLayer, output_layer
 from reference.nn.stages import Axes, Stage
 from reference.nn.transformer import KeysValues, Transformer, additive_mask, prefix_mask
-from runtime.bundle.config import EOS, PAD, PRECISIONS, SequenceConfig
+from runtime.bundle.config import PRECISIONS, SequenceConfig
+from runtime.bundle.golden import Golden
 from runtime.decoding.search import Search
-from runtime.engines import golden
-from runtime.engines.base import PRUNED, UPDATED, StageEngine
-from runtime.engines.golden import Golden
-from runtime.engines.staged import StagedPipeline
+from runtime.engines.checks import check_pipeline
+from runtime.engines.graphs import PRUNED, UPDATED
+from runtime.engines.staged import StageEngine
+from runtime.text.tokens import EOS, PAD
 
 FRAME, WINDOW = ("batch", "length"), ("batch", "window")
 _CERTAIN = 0.6  # a half, and room for rounding
@@ -121,9 +122,9 @@ class SequenceNetwork(Network):
             margin, score = torch.full(decoded.shape, torch.inf), torch.zeros(len(tokens))
             while decoded.shape[1] < self.config.max_tokens:
                 hidden = self.hidden(decoded, memory, (tokens != PAD).sum(1)).unflatten(0, decoded.shape)
-                logits, words = self.output(hidden[:, -1]).log_softmax(1).topk(2)
+                logits, ranked = self.output(hidden[:, -1]).log_softmax(1).topk(2)
                 ended = (decoded == EOS).any(1, keepdim=True)
-                decoded = torch.cat([decoded, words[:, :1].int().masked_fill(ended, PAD)], 1)
+                decoded = torch.cat([decoded, ranked[:, :1].int().masked_fill(ended, PAD)], 1)
                 margin = torch.cat([margin, (logits[:, :1] - logits[:, 1:]).masked_fill(ended, torch.inf)], 1)
                 score += logits[:, 0].masked_fill(ended[:, 0], 0)
             kept = [int(score[:-2].argmax()), -2, -1]
@@ -131,7 +132,7 @@ class SequenceNetwork(Network):
             return Golden(*(field[kept].contiguous().numpy() for field in fields))._asdict()
 
     def check(self, engine: StageEngine, expected: Mapping[str, np.ndarray]) -> None:
-        golden.check(StagedPipeline(engine, self.config), Golden(**expected), len(expected["tokens"]))
+        check_pipeline(engine.pipeline(self.config), Golden(**expected), len(expected["tokens"]))
 
     def sample_runs(self, engine: StageEngine, expected: Mapping[str, np.ndarray]) -> Iterator[None]:
         """A batch first, and then one frame of the least length."""
@@ -147,7 +148,7 @@ class SequenceNetwork(Network):
             pass
 
     def _uses(self, engine: StageEngine, tokens: np.ndarray, source: np.ndarray, stride: int) -> Iterator[None]:
-        pipeline, lengths = StagedPipeline(engine, self.config), (tokens != PAD).sum(1, dtype=np.int32)
+        pipeline, lengths = engine.pipeline(self.config), (tokens != PAD).sum(1, dtype=np.int32)
         if self.config.source == "symbols":
             pipeline.transmit(tokens)
         pipeline.receive(source, lengths, Search())

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from reference.nn.sequence import SequenceNetwork
 from runtime.arrays import resized
-from runtime.bundle.config import BOS, EOS, PAD
 from runtime.decoding.vocabulary import sort_vocabulary
+from runtime.text.tokens import BOS, EOS, PAD
 
 _CANDIDATES = 16
 _COMMON_TOKENS = 30

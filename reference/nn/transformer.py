@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from runtime.bundle.config import PAD, LayerConfig
+from runtime.bundle.config import LayerConfig
 from runtime.bundle.positions import sinusoids
+from runtime.text.tokens import PAD
 
 MASK_VALUE = -32000.0  # a score that gets no weight: half of fp16's range, so that adding another to it cannot overflow
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from reference.bundle.record import CHECKPOINTS, LOSSES, PLOT, SETTINGS, Record, old_names
 from reference.training.log import Row, as_csv, as_plot
-from runtime.bundle import IDENTITY
+from runtime.bundle.manifest import IDENTITY
 from runtime.errors import InputError
 from runtime.io.files import exists, replace_file
 

@@ -17,10 +17,10 @@ from reference.bundle.writer import require_destination
 from reference.training.folder import Folder
 from reference.training.run import Run
 from reference.training.settings import choose_settings
-from runtime.bundle import IDENTITY
+from runtime.bundle.manifest import IDENTITY
+from runtime.catalog import part
 from runtime.engines.cuda.gpu import open_gpu
 from runtime.errors import InputError, TrainingError, explain
-from runtime.models import part
 
 
 def train(
@@ -54,15 +54,15 @@ def train(
         if not needed[0]:
             return
         try:
-            source = train_checkpoint(model, settings, run)
+            checkpoint = train_checkpoint(model, settings, run)
         except KeyboardInterrupt:
             run.note("Interrupted. The same command with --resume goes on from the last checkpoint.")
             raise
         if not run.rank:
             folder.begin()  # for a model that needed no phase of training
-            if kept := save_bundle(source, out):
+            if kept := save_bundle(checkpoint, out):
                 run.note(f"What {out} held before is now at {kept}.")
-            folder.finish(run.history, source.provenance[IDENTITY])
+            folder.finish(run.history, checkpoint.provenance[IDENTITY])
             if run.history:
                 run.note(f"The loss log and its plot are in {folder.path}.")
 
@@ -72,7 +72,7 @@ def train_checkpoint(model: str, settings: Any, run: Run) -> Checkpoint:
     with torch.random.fork_rng([run.device] if run.device.type == "cuda" else []):
         run.reseed("start")
         try:
-            source: Checkpoint = part("reference", model, "training").train(settings, run)
+            checkpoint: Checkpoint = part("reference", model, "training").train(settings, run)
         except ValidationError as error:
             raise InputError(f"Bad settings: {explain(error)}.") from None
         except RuntimeError as error:
@@ -80,8 +80,8 @@ def train_checkpoint(model: str, settings: Any, run: Run) -> Checkpoint:
             if not isinstance(error, torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
                 raise
             raise TrainingError("Training ran out of memory. Lower --batch, or the model's sizes.") from None
-    source.model.cpu().eval().requires_grad_(False)
-    return source
+    checkpoint.model.cpu().eval().requires_grad_(False)
+    return checkpoint
 
 
 def _prepare(run: Run, folder: Folder, resume: bool, out: Path) -> bool:

@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from reference.training.schedule import Schedule
 from reference.training.settings import TrainingSettings
-from runtime.bundle.config import PAD, LayerConfig
+from runtime.bundle.config import LayerConfig
+from runtime.text.tokens import PAD
 
 
 class TransformerSettings(TrainingSettings):

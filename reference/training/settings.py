@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from pydantic import ConfigDict, Field, ValidationError
 
 from runtime.bundle.config import Frozen
+from runtime.catalog import part
 from runtime.errors import InputError, explain
 from runtime.io.files import read_text
-from runtime.models import part
 
 _MAX_TOML_BYTES = 1 << 20
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from runtime import Link
 from runtime.decoding.search import Search
 from runtime.errors import InputError
 from runtime.frames import Frames
-from runtime.models.deepsc.link import Link
 from runtime.packing import spread
 from runtime.text.chunking import MAX_TEXT_CHARACTERS
 

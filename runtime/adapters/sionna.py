@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from runtime import Link
 from runtime.arrays import Array, like, to_numpy
 from runtime.decoding.search import Search
 from runtime.errors import InputError
 from runtime.frames import Frames, named_array, require_frames
-from runtime.models.deepsc.link import Link
 from runtime.packing import in_slots, pack, unpack
 
 try:

@@ -4,11 +4,7 @@ from typing import ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from runtime.errors import EngineUnavailableError
-
-PAD, BOS, EOS = 0, 1, 2
 MAX_BEAM = 32
-MAX_FUSED_WIDTH = 512
 
 Precision = Literal["fp32", "fp16", "int8"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
@@ -43,21 +39,24 @@ class LayerConfig(Frozen):
 
 
 class Architecture(Frozen):
-    """A model's sizes. A subclass fixes `model` to the name of its package."""
+    """A model's sizes. A model's own subclass fixes `model` to the name of its folder.
+
+    A model's identity is a hash of these fields in their order, so a field may be neither added nor moved.
+    """
+
+    family: ClassVar[str] = "a model"
 
     model: str
 
     @classmethod
     def name(cls) -> str:
-        return str(cls.model_fields["model"].default)
+        """The model's name, or for a base that several models share, what they are."""
+        field = cls.model_fields["model"]
+        return cls.family if field.is_required() else str(field.default)
 
     def largest_sizes(self) -> list[dict[str, int]]:
         """The ranges that the GPU engines build stages for, with the largest batch last."""
         return [{"batch": 1 << 16}]
-
-    def fused_engine(self) -> str:
-        """The `module:class` that runs this model on kernels, from a bundle and a device's name."""
-        raise EngineUnavailableError(f"it has no kernels for the {self.model} model.")
 
 
 class SequenceConfig(Architecture):
@@ -93,31 +92,21 @@ class SequenceConfig(Architecture):
 class EncoderDecoderConfig(SequenceConfig):
     """A decoder that attends to what came of an encoder's output."""
 
+    family = "an encoder and a decoder"
+
     encoder_layers: int = Field(default=4, ge=1, le=64)
     max_tokens: int = Field(default=31, ge=3, le=1024)
 
-    def fused_engine(self) -> str:
-        if (width := self.layer.width) > MAX_FUSED_WIDTH:
-            raise EngineUnavailableError(f"it handles widths up to {MAX_FUSED_WIDTH}, and this model's is {width}.")
-        if self.layer.pre_norm or self.layer.activation != "relu":
-            raise EngineUnavailableError("it handles post-norm layers with ReLU only.")
-        return "runtime.engines.fused.pipeline:FusedChain"
 
+class LinkConfig(EncoderDecoderConfig):
+    """An encoder and a decoder with a channel between them, and a small network on either side of the channel."""
 
-class DeepSCConfig(EncoderDecoderConfig):
-    """A DeepSC link."""
-
+    family = "a link"
     source = "symbols"
 
-    model: Literal["deepsc"] = "deepsc"
     channel_encoder_width: int = Field(default=256, ge=1, le=65536)
     channel_decoder_width: int = Field(default=512, ge=1, le=65536)
     symbols_per_token: int = Field(default=8, ge=1, le=256)
-
-    def fused_engine(self) -> str:
-        if self.symbols_per_token > 64:
-            raise EngineUnavailableError("it handles up to 64 symbols a token.")
-        return super().fused_engine()
 
 
 class Shortcuts(Frozen):

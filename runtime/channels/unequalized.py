@@ -1,4 +1,4 @@
-"""The autoencoder's channels, whose gain the receiver does not know.
+"""Channels for a constellation's symbols, whose gain the receiver does not know.
 
 `snr_db` is Es/N0: a complex symbol's mean received energy over the complex noise variance. A channel is built for a
 constellation, whose energy it must know. Message `n` is frame `n` of `noise.py`: its symbol `i` takes noise from
@@ -13,11 +13,11 @@ from typing import Any, Self
 import numpy as np
 
 from runtime.arrays import Array, from_pairs, like, namespace, to_pairs
-from runtime.channels import MIN_SNR_DB, Channel
+from runtime.channels.base import MIN_SNR_DB, BaseChannel
 from runtime.channels.constellations import as_points, energy, nearest, neighbour_distances
 from runtime.channels.messages import checked_messages, checked_symbols
 from runtime.channels.noise import complex_normal
-from runtime.errors import InputError
+from runtime.errors import InputError, whole_number
 
 NOISE_DEVIATION = 0.09
 MAX_GAIN_SNR_DB = 100.0
@@ -36,16 +36,14 @@ def _uniform(normal: Array) -> Array:
     return xp.exp(-(xp.real(normal) ** 2 + xp.imag(normal) ** 2))
 
 
-class SymbolChannel:
+class SymbolChannel(BaseChannel):
     """IQ imbalance, a real gain for each symbol, and Gaussian noise of `deviation` in each real dimension.
 
     The gain is `|direct + scattered * g| + spread * u`, for a unit complex Gaussian g and u uniform in (0, 1).
     With `iq_imbalance` e the transmitter scales I by 1 + e and Q by 1 - e, and `iq_phase_deg` turns the two axes
-    towards each other by that angle. A channel counts the messages that it has carried, so each call gets fresh noise,
-    and the same messages get the same noise however they are batched.
+    towards each other by that angle. Each message counts as a frame.
     """
 
-    name: str
     direct = 1.0
     scattered = 0.0
     spread = 0.0
@@ -61,8 +59,7 @@ class SymbolChannel:
         iq_phase_deg: float = 0.0,
         first_frame: int = 0,
     ) -> None:
-        self._counter = Channel(snr_db, seed, first_frame=first_frame)
-        self.snr_db, self.seed = self._counter.snr_db, self._counter.seed
+        super().__init__(snr_db, seed, first_frame)
         self.iq_imbalance = _within("iq_imbalance", iq_imbalance, -0.99, 0.99)
         self.iq_phase_deg = _within("iq_phase_deg", iq_phase_deg, -89, 89)
         self._aim(as_points(constellation))
@@ -77,18 +74,14 @@ class SymbolChannel:
 
     def _calibrate(self, power: float) -> None:
         """Set the gain and the noise, for sent values of this mean square."""
-        self.deviation = math.sqrt(power * self._counter.noise_variance)
+        self.deviation = math.sqrt(power * self.noise_variance)
 
     def moved(self, constellation: Array, first_frame: int = 0) -> Self:
         """The same channel under another constellation, with a count of its own."""
         other = copy.copy(self)
-        other._counter = Channel(self.snr_db, self.seed, first_frame=first_frame)
+        other.next_frame = whole_number("first_frame", first_frame, 62)
         other._aim(as_points(constellation))
         return other
-
-    def reserve(self, messages: int) -> int:
-        """Count `messages` as carried, and return the number of the first."""
-        return self._counter.reserve(messages)
 
     def __call__(self, symbols: Array) -> Array:
         """What becomes of complex64 `[n, symbols]`."""
@@ -127,10 +120,8 @@ class SymbolChannel:
 class ScaledAWGN(SymbolChannel):
     """White Gaussian noise alone, in proportion to the constellation's energy."""
 
-    name = "awgn"
 
-
-class _Fading(SymbolChannel):
+class GainChannel(SymbolChannel):
     """The noise has a fixed deviation, and the gain grows with `snr_db`."""
 
     def __init__(
@@ -146,37 +137,33 @@ class _Fading(SymbolChannel):
         super().__init__(constellation, _within("snr_db", snr_db, MIN_SNR_DB, MAX_GAIN_SNR_DB), seed, **options)
 
     def _mean_square_gain(self, power: float) -> float:
-        return self.deviation**2 / (power * self._counter.noise_variance)
+        return self.deviation**2 / (power * self.noise_variance)
 
 
-class UniformGain(_Fading):
+class UniformGain(GainChannel):
     """A gain that is uniform from 0 up."""
 
-    name = "uniform-gain"
     direct = 0.0
 
     def _calibrate(self, power: float) -> None:
         self.spread = math.sqrt(3 * self._mean_square_gain(power))
 
 
-class RayleighGain(_Fading):
+class RayleighGain(GainChannel):
     """The magnitude of fading with no direct path."""
 
-    name = "rayleigh-gain"
     direct = 0.0
 
     def _calibrate(self, power: float) -> None:
         self.scattered = math.sqrt(self._mean_square_gain(power))
 
 
-class RiceanGain(_Fading):
+class RiceanGain(GainChannel):
     """The scattered paths alone give an Es/N0 of 2 * bits / dimension**2, and the direct path gives the rest."""
-
-    name = "ricean-gain"
 
     def _calibrate(self, power: float) -> None:
         messages, dimension = self.points.shape
-        share = min(1.0, 2 * math.log2(messages) / dimension**2 * self._counter.noise_variance)
+        share = min(1.0, 2 * math.log2(messages) / dimension**2 * self.noise_variance)
         total = self._mean_square_gain(power)
         self.direct, self.scattered = math.sqrt(total * (1 - share)), math.sqrt(total * share)
 
@@ -191,8 +178,6 @@ class RandomMixture(SymbolChannel):
         weights: float32 `[messages, components]`.
         offsets, deviations: float32 `[messages, components, dimension]`.
     """
-
-    name = "mixture"
 
     def __init__(
         self,
@@ -229,7 +214,7 @@ class RandomMixture(SymbolChannel):
         offsets, deviations = self._drawn
         noise = float(((offsets**2 + deviations**2).mean(2) * self.weights).sum(1).mean())
         if self._scaled:
-            scale = math.sqrt(power * self._counter.noise_variance / noise)
+            scale = math.sqrt(power * self.noise_variance / noise)
             self.offsets, self.deviations = offsets * scale, deviations * scale
         else:
             self.snr_db = 10 * math.log10(power / noise)
@@ -254,36 +239,6 @@ class RandomMixture(SymbolChannel):
         return received * (xp.cos(angle) + 1j * xp.sin(angle))
 
 
-CHANNELS: dict[str, type[SymbolChannel]] = {
-    channel.name: channel for channel in (ScaledAWGN, UniformGain, RiceanGain, RayleighGain, RandomMixture)
-}
-NAMES = CHANNELS | {"uniform": UniformGain, "ricean": RiceanGain, "rician": RiceanGain, "rayleigh": RayleighGain}
-
-
 def levelled_deviation(received_energy: float, dimension: int, snr_db: float) -> float:
     """The `noise_deviation` at which a fading channel delivers this mean energy, as a gain control would."""
     return max(math.sqrt(received_energy / dimension / (1 + 10 ** (min(snr_db, MAX_GAIN_SNR_DB) / 10))), 1e-6)
-
-
-def named_channel(
-    name: str,
-    constellation: Array,
-    snr_db: float | None = None,
-    seed: int | None = None,
-    *,
-    noise_deviation: float = NOISE_DEVIATION,
-    draw: int = 0,
-    **options: Any,
-) -> SymbolChannel:
-    """The channel that a command line names, where `-gain` may be left out.
-
-    With no `snr_db`, a mixture is left as it is drawn and the others take the paper's source SNR.
-    """
-    kind = NAMES.get(str(name).lower())
-    if kind is None:
-        raise InputError(f"The autoencoder has no channel {name!r}. Choose from {', '.join(CHANNELS)}.")
-    if kind is RandomMixture:
-        return RandomMixture(constellation, snr_db, seed, draw=draw, **options)
-    if issubclass(kind, _Fading):
-        options["noise_deviation"] = noise_deviation
-    return kind(constellation, SOURCE_SNR_DB if snr_db is None else snr_db, seed, **options)

@@ -3,15 +3,14 @@
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from runtime import console
 from runtime.bundle.config import MAX_BEAM, Precision
 from runtime.decoding.search import Search
+from runtime.engines.registry import engine_choices
 from runtime.errors import InputError
-from runtime.models.base import Model
 from runtime.text.chunking import Feed
 from runtime.text.lines import read_bursts
 
@@ -20,9 +19,7 @@ Texts = Annotated[
 ]
 TextFile = Annotated[Path | None, typer.Option(help="A UTF-8 file, plain or .gz, with one text a line.")]
 BundlePath = Annotated[Path, typer.Option(help="The model's folder, as python -m export wrote it.")]
-EngineName = Annotated[
-    str, typer.Option(help="fused, trt or onnx-cuda on a GPU, onnx on a CPU; auto takes the fastest.")
-]
+EngineName = Annotated[str, typer.Option(help=f"{engine_choices()}; auto takes the fastest.")]
 EnginePrecision = Annotated[Precision | None, typer.Option(help="By default the engine's own. Export adds others.")]
 Threads = Annotated[int | None, typer.Option(help="CPU cores to use; by default all that the process may.")]
 Beam = Annotated[int, typer.Option(help=f"Beam width, up to {MAX_BEAM}; 1 is greedy.")]
@@ -47,11 +44,3 @@ def given_search(beam: int, length_penalty: float, default: Search) -> Search:
     if beam == 1 and length_penalty not in (0, default.length_penalty):
         raise InputError("--length-penalty has no effect on greedy search. Add --beam, or leave it out.")
     return Search(beam, length_penalty)
-
-
-def announced[Loaded: Model[Any]](model: Loaded, *details: object) -> Loaded:
-    """Say which engine `model` runs on, and why no faster one."""
-    console.note(", ".join(map(str, [f"Engine {model.engine} ({model.precision})", *details])) + ".")
-    for reason in model.passed_over:
-        console.note(reason)
-    return model

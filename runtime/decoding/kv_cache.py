@@ -1,45 +1,20 @@
-"""The decoder's stages behind the search, and the choice of a search for a model."""
+"""The decoder's stages on a KV cache, as the searches need them."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
 from runtime.arrays import Array, namespace, resized
-from runtime.bundle.config import EOS, PAD, SequenceConfig
-from runtime.decoding import search as searches
-from runtime.decoding.search import Search
-from runtime.engines.base import StageEngine
+from runtime.bundle.config import Precision, SequenceConfig
+from runtime.decoding.search import Decoder
+from runtime.text.tokens import PAD
 
 _FEW_ROWS = 8  # growing their cache would cost more than its empty slots
 
-
-def decode(
-    decoder: searches.Decoder,
-    config: SequenceConfig,
-    source: Array,
-    lengths: Array,
-    search: Search,
-    overhead: int,
-    guess: Callable[[], Array],
-) -> Array:
-    """The tokens that `search` finds. Where a pass has an `overhead`, greedy search starts from a guess.
-
-    A prompt's guess is its last token. That of symbols is what `guess` gives, with EOS at the frame's length.
-    """
-    xp, length = namespace(source), config.max_tokens
-    columns = xp.arange(length, device=source.device)
-    if config.source == "prompt":
-        words = source[:, xp.where(columns < source.shape[1], columns, -1)]
-        return searches.greedy(decoder, words, overhead, source.shape[1])
-    if config.source == "symbols" and search.beam == 1 and overhead:
-        words = xp.where(columns >= lengths[:, None] - 1, EOS, resized(guess(), length))
-        return searches.greedy(decoder, words, overhead)
-    blank = xp.zeros((len(source), length), dtype=xp.int32, device=source.device)
-    if search.beam > 1:
-        return searches.beam(decoder, blank, search.beam, search.length_penalty)
-    return searches.stepping(decoder, blank)
+# Takes a stage's name and some of its inputs, and gives a function of the others.
+type Bind = Callable[..., Callable[..., Sequence[Array]]]
 
 
-class CachedDecoder(searches.Decoder):
+class CachedDecoder(Decoder):
     """The `decode` stage, or for a beam the `extend` stage, as the search needs it."""
 
     _beam: int
@@ -59,8 +34,8 @@ class CachedDecoder(searches.Decoder):
         xp = namespace(tokens)
         self._reserve(tokens.shape[1])
         positions = xp.astype(positions, xp.int32)
-        visible = xp.arange(self._slots, device=tokens.device) <= positions[:, :, None]
-        return self._run(tokens=tokens, positions=positions, slots=positions, visible=visible)
+        attention_mask = xp.arange(self._slots, device=tokens.device) <= positions[:, :, None]
+        return self._run(tokens=tokens, positions=positions, slots=positions, visible=attention_mask)
 
     def best(self, tokens: Array, positions: Array) -> Array:
         return self._in_order(tokens, positions)[0]
@@ -70,33 +45,42 @@ class CachedDecoder(searches.Decoder):
         self._reserve(1)
         positions = xp.astype(positions, xp.int32)
         slots = positions * self._beam + xp.arange(self._beam, dtype=xp.int32, device=tokens.device)
-        visible = resized(ancestry, self._slots, axis=2)
-        scores, words, *_ = self._run(tokens=tokens, positions=positions, slots=slots, visible=visible)
-        return scores, words
+        attention_mask = resized(ancestry, self._slots, axis=2)
+        scores, candidates, *_ = self._run(tokens=tokens, positions=positions, slots=slots, visible=attention_mask)
+        return scores, candidates
 
 
 class GrowingDecoder(CachedDecoder):
     """Attention may read the whole cache, so the cache starts short and loses its finished sequences.
 
-    It moves rows within the arrays in `fixed`.
+    `fixed` holds the sources' lengths and cross-attention's keys and values. Rows move within those arrays.
     """
 
     shrinks = True
 
     def __init__(
-        self, engine: StageEngine, config: SequenceConfig, fixed: dict[str, Array], lengths: Array, beam: int
+        self,
+        bind: Bind,
+        precision: Precision,
+        config: SequenceConfig,
+        fixed: dict[str, Array],
+        lengths: Array,
+        beam: int,
     ) -> None:
-        self._engine, self._config, self._fixed, self._beam = engine, config, fixed, beam
+        self._bind_stage = bind
+        self._config = config
+        self._fixed = fixed
+        self._beam = beam
         self._slots = self._reached = 0
         self._growth = 8 if len(lengths) > _FEW_ROWS else 64  # positions
         xp, layer = namespace(lengths), config.layer
         shape = 2 * config.decoder_layers, len(lengths), layer.heads, 0, layer.head_width
-        dtype = xp.float16 if engine.precision == "fp16" else xp.float32
+        dtype = xp.float16 if precision == "fp16" else xp.float32
         self._cache = xp.zeros(shape, dtype=dtype, device=lengths.device)
 
     def _bind(self) -> None:
         cache = {f"cache_{i}": part for i, part in enumerate(self._cache)}
-        self._bound = self._engine.bind(self.stage, **self._fixed, **cache)
+        self._bound = self._bind_stage(self.stage, **self._fixed, **cache)
 
     def _run(self, **inputs: Array) -> Sequence[Array]:
         return self._bound(**inputs)
@@ -116,7 +100,8 @@ class GrowingDecoder(CachedDecoder):
             self._cache[:, :count][:, moved] = self._cache[:, rows[moved]]
             for x in self._fixed.values():
                 x[:count][moved] = x[rows[moved]]
-        self._cache, self._fixed = self._cache[:, :count], {name: x[:count] for name, x in self._fixed.items()}
+        self._cache = self._cache[:, :count]
+        self._fixed = {name: x[:count] for name, x in self._fixed.items()}
         self._bind()
 
 

@@ -1,1 +1,1 @@
-"""Engines that run a model's stages, and the choice among engines."""
+"""The engine interface (`base`), the registry of engines, and a folder for each engine."""

@@ -1,5 +1,6 @@
-"""The chain on any engine that runs stages, with the shared search."""
+"""The pipeline of an engine that runs stages at any shape: the shared search, on batches sorted by length."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,30 +9,51 @@ from itertools import pairwise
 import numpy as np
 
 from runtime.arrays import Array, from_pairs, like, namespace, resized, to_numpy, to_pairs
-from runtime.bundle.config import MAX_BEAM, PAD, SequenceConfig
-from runtime.channels import AnyChannel, is_built_in
-from runtime.decoding import search as searches
-from runtime.decoding.kv_cache import GrowingDecoder, Ranker, decode
+from runtime.bundle.config import MAX_BEAM, SequenceConfig
+from runtime.channels import AnyChannel, Channel
+from runtime.channels.table import is_built_in
+from runtime.decoding.beam import unbeatable
+from runtime.decoding.kv_cache import GrowingDecoder, Ranker
 from runtime.decoding.search import Search
-from runtime.engines.base import StageEngine
-from runtime.engines.pipeline import Pipeline
+from runtime.decoding.strategy import decode
+from runtime.engines.base import Engine, Pipeline
+from runtime.text.tokens import PAD
 
 _WORTH_PROVING = 0.6
 _REMEMBERED_FRAMES = 8
 _RETRY = 0.002
-_MOST_NOISE = 0.75  # under about 1 dB, stepping is faster than guessing
+_MOST_NOISE = 0.75  # under about 1 dB, incremental decoding is faster than speculative
+
+
+class StageEngine(Engine):
+    """An engine that needs only `run` and `bind` to get the shared search.
+
+    Attributes:
+        batch_tokens: How many tokens are worth putting in one batch.
+        pass_overhead: The fixed cost of a decoder pass, in tokens. At 0 the search verifies no drafts.
+    """
+
+    batch_tokens: int
+    pass_overhead: int
+
+    @abstractmethod
+    def bind(self, stage: str, **fixed: Array) -> Callable[..., Sequence[Array]]:
+        """The stage as a function of its other inputs. It returns the outputs that update none."""
+
+    def pipeline(self, config: SequenceConfig) -> Pipeline:
+        return StagedPipeline(self, config)
 
 
 class StagedPipeline(Pipeline):
     """Sorts frames by length, so that a batch has little padding, and spreads batches over workers."""
 
-    def __init__(self, engine: StageEngine, config: SequenceConfig) -> None:
-        self.engine, self.config = engine, config
-        self.name, self.precision, self.device = engine.name, engine.precision, engine.device
-        self._proven = 1.0  # of late, the share of frames whose greedy result no beam could beat
+    engine: StageEngine
+    shows_ranking = True
 
-    def resident(self, array: Array) -> Array:
-        return self.engine.asarray(array)
+    def __init__(self, engine: StageEngine, config: SequenceConfig) -> None:
+        self.engine = engine
+        self.config = config
+        self._proven = 1.0  # of late, the share of frames whose greedy result no beam could beat
 
     def transmit(self, tokens: Array) -> Array:
         ids = self.engine.asarray(tokens)
@@ -51,13 +73,16 @@ class StagedPipeline(Pipeline):
 
         return like(self._in_batches(work, lengths, search.beam), values)
 
-    def send(self, tokens: Array, channel: AnyChannel | None, search: Search) -> Array | None:
+    def can_send(self, tokens: Array, channel: AnyChannel | None) -> bool:
+        none_empty = tokens.shape[1] and tokens[:, 0].all()
+        return bool(none_empty) and (channel is None or is_built_in(channel, Channel))
+
+    def send(self, tokens: Array, channel: Channel | None, search: Search) -> Array:
         """Each batch goes all the way on one worker."""
         ids = self.engine.asarray(tokens)
-        xp, sent = namespace(ids), ids != PAD
+        xp = namespace(ids)
+        sent = ids != PAD
         lengths = sent.sum(1, dtype=xp.int32)
-        if not (channel is None or is_built_in(channel)) or not lengths.all():
-            return None
         numbers = xp.arange(len(ids), dtype=xp.int64, device=ids.device) + (channel.reserve(len(ids)) if channel else 0)
 
         def work(engine: StageEngine, rows: Array) -> Array:
@@ -72,37 +97,40 @@ class StagedPipeline(Pipeline):
     def leads(self, values: Array, lengths: Array, sequences: Array) -> Array:
         engine = self.engine
         values, lengths, sequences = map(engine.asarray, (values, lengths, sequences))
-        fixed = self._memory(engine.run("receive", **{self.config.source: values}), lengths)
-        scores, words = map(to_numpy, Ranker(engine, self.config, fixed, lengths, 1).ranked(sequences)[:2])
-        own = words == to_numpy(sequences)[:, 1 : words.shape[1] + 1, None]
+        fixed = self._cross_attention(engine.run("receive", **{self.config.source: values}), lengths)
+        ranker = Ranker(engine.bind, engine.precision, self.config, fixed, lengths, 1)
+        scores, ranked = map(to_numpy, ranker.ranked(sequences)[:2])
+        own = ranked == to_numpy(sequences)[:, 1 : ranked.shape[1] + 1, None]
         return np.where(own, scores, -np.inf).max(2) - np.where(own, -np.inf, scores).max(2)
 
-    def _memory(self, received: Sequence[Array], lengths: Array) -> dict[str, Array]:
-        memory = received[-2 * self.config.decoder_layers :]
-        return {"lengths": lengths} | {f"memory_{i}": m for i, m in enumerate(memory)}
+    def _cross_attention(self, received: Sequence[Array], lengths: Array) -> dict[str, Array]:
+        """The decoder's inputs that come of the `receive` stage. Graphs call those keys and values `memory`."""
+        keys_values = received[-2 * self.config.decoder_layers :]
+        return {"lengths": lengths} | {f"memory_{i}": part for i, part in enumerate(keys_values)}
 
     def _received(self, engine: StageEngine, values: Array, lengths: Array, search: Search) -> Array:
         config = self.config
         fixed: dict[str, Array] = {}
         if config.source != "prompt":
             received = engine.run("receive", **{config.source: values})
-            fixed = self._memory(received, lengths)
+            fixed = self._cross_attention(received, lengths)
         overhead = engine.pass_overhead if len(lengths) <= 2 * engine.pass_overhead else 0
-        if overhead and config.source == "symbols" and _too_noisy_to_guess(values, lengths):
+        if overhead and config.source == "symbols" and _too_noisy_to_draft(values, lengths):
             overhead = 0
 
-        def guess() -> Array:
+        def make_draft() -> Array:
             return engine.run("guess", hidden=received[0], symbols=values)[0]
 
-        def decoded(search: Search, own: Array = slice(None)) -> Array:
-            decoder = GrowingDecoder(engine, config, {k: x[own] for k, x in fixed.items()}, lengths[own], search.beam)
-            return decode(decoder, config, values[own], lengths[own], search, overhead, guess)
+        def decoded(search: Search, rows: Array = slice(None)) -> Array:
+            own = {name: x[rows] for name, x in fixed.items()}
+            decoder = GrowingDecoder(engine.bind, engine.precision, config, own, lengths[rows], search.beam)
+            return decode(decoder, config, values[rows], lengths[rows], search, overhead, make_draft)
 
         if search.beam == 1 or not self._tries_greedy_first():
             return decoded(search)
-        found = decoded(Search(), lengths > 0)  # on a copy of the memory
-        scores, words, *_ = Ranker(engine, config, fixed, lengths, 1).ranked(found)
-        if (doubtful := ~searches.unbeatable(found, scores, words, search.length_penalty)).any():
+        found = decoded(Search(), lengths > 0)  # on a copy of the keys and values
+        scores, ranked, *_ = Ranker(engine.bind, engine.precision, config, fixed, lengths, 1).ranked(found)
+        if (doubtful := ~unbeatable(found, scores, ranked, search.length_penalty)).any():
             found[doubtful] = decoded(search, doubtful)
         weight = len(found) / (len(found) + _REMEMBERED_FRAMES)
         self._proven += weight * (1 - int(doubtful.sum()) / len(found) - self._proven)
@@ -136,7 +164,7 @@ class StagedPipeline(Pipeline):
         return namespace(lengths).concat(results)[engine.asarray(np.argsort(order))]
 
 
-def _too_noisy_to_guess(values: Array, lengths: Array) -> bool:
+def _too_noisy_to_draft(values: Array, lengths: Array) -> bool:
     """A symbol is sent with an energy of 1, and the rest is noise. In a batch, the worst frame sets the passes."""
     received, symbols = to_numpy(values), int(lengths.sum()) * values.shape[2] // 2
     return float(np.vdot(received, received)) / symbols > 1 + (_MOST_NOISE if len(values) == 1 else _MOST_NOISE / 2)

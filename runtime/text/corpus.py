@@ -5,16 +5,16 @@ import pickle
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 import numpy as np
 
-from runtime.bundle.config import BOS, EOS, PAD, DeepSCConfig
 from runtime.errors import InputError
 from runtime.io.files import parsing, refuse_lfs_pointer, require_size
 from runtime.text import framing
 from runtime.text.lines import read_lines
 from runtime.text.tokenizer import Tokenizer
+from runtime.text.tokens import BOS, EOS, PAD
 
 MAX_CORPUS_BYTES = 256 << 20
 MAX_LINES = 10_000_000  # short ones take twenty times their size in memory
@@ -23,6 +23,14 @@ SPECIAL_WORDS = ("<PAD>", "<START>", "<END>", "<UNK>")
 
 def is_pickle(path: Path) -> bool:
     return path.suffix.lower() in (".pkl", ".pickle")
+
+
+class _Sizes(Protocol):
+    @property
+    def vocabulary(self) -> int: ...
+
+    @property
+    def max_tokens(self) -> int: ...
 
 
 def limited(lines: Iterable[str], name: object, most: int) -> Iterator[str]:
@@ -99,7 +107,7 @@ def cut_sentences(counts: np.ndarray, max_tokens: int) -> str:
     )
 
 
-def read_frames(path: Path, config: DeepSCConfig, tokenizer: Tokenizer) -> np.ndarray:
+def read_frames(path: Path, config: _Sizes, tokenizer: Tokenizer) -> np.ndarray:
     """int32 `[frames, positions]` for a text file or a `.pkl` file. Blank lines are left out."""
     require_size(path, path.stat().st_size, MAX_CORPUS_BYTES)
     if is_pickle(path):

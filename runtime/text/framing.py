@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from runtime.bundle.config import BOS, EOS
+from runtime.text.tokens import BOS, EOS
 
 
 def split(ids: np.ndarray, counts: np.ndarray, max_tokens: int) -> tuple[np.ndarray, np.ndarray]:

@@ -15,8 +15,8 @@ from typing import Any, Protocol
 import numpy as np
 import tokenizers
 
-from runtime.bundle.config import EOS
 from runtime.errors import InputError, LossyTextWarning
+from runtime.text.tokens import EOS
 
 UNKNOWN = 3
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from bench.__main__ import SAMPLES
 from bench.parity import compare
 from bench.speed.systems import Case, Spec, TimedLink, open_link
 from bench.speed.timing import batches
 from bench.speed.worker import peak_memory
+from bench.workload import SAMPLES
 from tests.conftest import needs_gpu, standard
 
 pytestmark = pytest.mark.parametrize("name", ["torch", "onnx", pytest.param("fused", marks=needs_gpu)])

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-from bench.trained import AnyEngine, open_model
-from runtime.bundle import default_path
+from bench.engines import AnyEngine, open_model
+from runtime.bundle.manifest import default_path
 from runtime.cli import options
-from runtime.console import refuse_beside
+from runtime.cli.program import refuse_beside
 from runtime.errors import InputError
 
 _SIZES, _TUNED_SIZES = (5, 10, 20, 30, 40, 50, 1000), (10, 50)
@@ -76,7 +76,7 @@ def speed(
         raise InputError(f"There is no peer {min(unknown)!r}. Choose from eager, compiled.")
     if long_run:
         refuse_beside("--long-run", peer=peer, batch=batch, seconds=seconds)
-    model = options.announced(open_model(Autoencoder, bundle, engine, precision))
+    model = open_model(Autoencoder, bundle, engine, precision).announce()
     from bench.models.autoencoder.speed import measure_long_run, measure_speed
 
     if long_run:

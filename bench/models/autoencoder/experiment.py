@@ -21,7 +21,8 @@ from reference.models.autoencoder.training import FIRST_FIT, Training
 from reference.training import Run
 from runtime import console
 from runtime.channels.constellations import qam
-from runtime.channels.unequalized import SymbolChannel, named_channel
+from runtime.channels.table import name_of, named_symbol_channel
+from runtime.channels.unequalized import SymbolChannel
 from runtime.models.autoencoder.adaptation import Adaptation
 from runtime.models.autoencoder.config import Config
 from runtime.models.autoencoder.gaussians import likeliest
@@ -90,12 +91,12 @@ def train_link(settings: Settings, channel: SymbolChannel, start: AutoencoderNet
 
 def source_channel(pair: Pair, points: np.ndarray, seed: int, trial: int = 0) -> SymbolChannel:
     varied = {key: value for key, value in pair.options.items() if key == "components"}
-    return named_channel(pair.source, points, None, seed, draw=_seed(seed, "source", trial), **varied)
+    return named_symbol_channel(pair.source, points, None, seed, draw=_seed(seed, "source", trial), **varied)
 
 
 def target_channel(pair: Pair, points: np.ndarray, seed: int, trial: int) -> SymbolChannel:
     own = _seed(seed, "target", trial)
-    return named_channel(pair.target, points, seed=own, draw=own, **pair.options)
+    return named_symbol_channel(pair.target, points, seed=own, draw=own, **pair.options)
 
 
 def _seed(seed: int, purpose: str, trial: int) -> int:
@@ -154,7 +155,7 @@ class Experiments:
         self._systems: dict[str, TrainedLink] = {}
 
     def _trained(self, channel: SymbolChannel) -> TrainedLink:
-        key = repr([channel.name, channel.snr_db, channel.iq_imbalance])
+        key = repr([name_of(channel), channel.snr_db, channel.iq_imbalance])
         if key not in self._systems:
             self._systems[key] = train_link(self._protocol.settings, channel)
         return self._systems[key]
@@ -189,7 +190,7 @@ class Experiments:
         system = (
             TrainedLink(self._given)
             if self._given
-            else train_link(frozen, named_channel("awgn", points, None, self._seed))
+            else train_link(frozen, named_symbol_channel("awgn", points, None, self._seed))
         )
         outcome, (pool, test) = Outcome("Measured channel", system), samples.split(0.5)
         test = test.first(-(-self._protocol.test_symbols // len(points)))
@@ -198,7 +199,7 @@ class Experiments:
         return outcome
 
     def qam_optimal(self, name: str) -> list[float]:
-        channels = [named_channel(name, qam(4), snr_db, self._seed) for snr_db in QAM_SNR_DB]
+        channels = [named_symbol_channel(name, qam(4), snr_db, self._seed) for snr_db in QAM_SNR_DB]
         tests = [self._test(channel) for channel in channels]
         return [error_rate(optimal_detector(c)(test.values), test) for c, test in zip(channels, tests, strict=True)]
 

@@ -17,7 +17,8 @@ from bench.speed.race import markdown
 from reference.models.autoencoder.adapting import Adapter
 from reference.models.autoencoder.plot import plot_regions
 from reference.models.autoencoder.tasks import collect
-from runtime.channels.unequalized import levelled_deviation, named_channel
+from runtime.channels.table import name_of, named_symbol_channel
+from runtime.channels.unequalized import levelled_deviation
 from runtime.io.arrayfiles import mat_file, npy_file
 
 METHODS = {
@@ -159,7 +160,9 @@ def pair_files(outcome: Outcome, target_snr_db: float) -> dict[str, bytes]:
         snrs, curve, points = range(0, 22, 2), [], adapter.trained.points
         for snr_db in snrs:
             deviation = levelled_deviation(adapter.trained.mixture.energy(), config.dimension, snr_db + offset_db)
-            channel = named_channel(source.name, points, snr_db + offset_db, source.seed + 1, noise_deviation=deviation)
+            channel = named_symbol_channel(
+                name_of(source), points, snr_db + offset_db, source.seed + 1, noise_deviation=deviation
+            )
             curve.append(plain_error_rate(network, collect(channel, -(-outcome.test_symbols // len(points)))) or floor)
         files["metrics_autoencoder.csv"] = csv_file(snrs, curve)
     return files

@@ -6,18 +6,20 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from bench.engines import open_model
 from bench.metrics.metric import Metric, ratio
 from bench.metrics.tally import Tally
 from bench.models.autoencoder.optimal import Detector, optimal_detector
 from bench.sweep.grid import Cell, System
 from bench.sweep.settings import Settings
 from bench.sweep.study import Study
-from bench.trained import open_model
 from runtime.arrays import from_pairs, to_numpy, to_pairs
-from runtime.bundle import WEIGHTS, Bundle
+from runtime.bundle import Bundle
+from runtime.bundle.manifest import WEIGHTS
 from runtime.channels import AnyChannel
 from runtime.channels.constellations import energy, qam
-from runtime.channels.unequalized import NAMES, ScaledAWGN, SymbolChannel, levelled_deviation, named_channel
+from runtime.channels.table import channels_of, named_symbol_channel
+from runtime.channels.unequalized import ScaledAWGN, SymbolChannel, levelled_deviation
 from runtime.errors import InputError
 from runtime.frames import Frames
 from runtime.models.autoencoder.config import Config
@@ -40,7 +42,7 @@ class AutoencoderStudy(Study):
     """Every message is sent equally often. The baselines know a named channel's law, but not its draws."""
 
     options = frozenset({"samples"})
-    channel_names = (*NAMES, "none")
+    channel_names = (*channels_of(SymbolChannel, aliases=True), "none")
     baseline_labels = {"qam": "QAM, optimal detector", "optimal": "Same constellation, optimal detector"}
     default_baselines = ("qam",)
 
@@ -89,12 +91,11 @@ class AutoencoderStudy(Study):
         self._detector = lru_cache(64)(self._new_detector)
         if system.baseline:
             return "numpy", "fp32"
-        path, engine = self.bundles[system.bundle], self.settings.engine
-        if engine == "torch":
-            model = open_model(Autoencoder, path, engine, system.precision)
-        else:
-            model = Autoencoder.load(path, engine, precision=system.precision, threads=self.threads)
-        self._models[system], self.lanes = model, available_cores() if model.engine == "onnx" else 1
+        model = open_model(
+            Autoencoder, self.bundles[system.bundle], self.settings.engine, system.precision, self.threads
+        )
+        self._models[system] = model
+        self.lanes = available_cores() if model.engine_spec.arrays == "numpy" else 1
         return model.engine, model.precision
 
     def _constellation(self, system: System) -> np.ndarray:
@@ -106,7 +107,7 @@ class AutoencoderStudy(Study):
         points = self._constellation(cell.system)
         name = "awgn" if cell.kind == "none" else cell.kind
         deviation = levelled_deviation(self._energies[cell.system.bundle], points.shape[1], cell.snr_db)
-        return named_channel(
+        return named_symbol_channel(
             name, points, cell.snr_db, self.settings.seed, noise_deviation=deviation, first_frame=first
         )
 

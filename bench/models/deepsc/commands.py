@@ -16,9 +16,9 @@ def train(
     seconds: Seconds = 15.0,
 ) -> None:
     """Time DeepSC's training beside a plain loop. That has the same model and loss, in fp32 on padded batches."""
+    from bench.engines import best_device
     from bench.models.deepsc.plain_training import our_steps, plain_steps
     from bench.speed.worker import peak_memory
-    from bench.trained import best_device
     from reference.training.settings import choose_settings
 
     flags = {"data": data} | ({} if batch is None else {"batch": batch})
@@ -31,3 +31,6 @@ def train(
         rows.append((name, settings.batch, f"{ours:,.0f}", f"{plain:,.0f}", f"{ours / plain:.2f}"))
     print(markdown(rows))
     console.note(f"Peak memory with both in one process: {peak_memory() / 1e6:,.0f} MB.")
+
+
+COMMANDS = [train]

@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from runtime.arrays import resized
-from runtime.bundle import TOKENIZER, Bundle
-from runtime.bundle.config import BOS, EOS, PAD, DeepSCConfig
+from runtime.bundle import Bundle
+from runtime.bundle.manifest import TOKENIZER
 from runtime.errors import InputError, LossyTextWarning
+from runtime.models.deepsc.config import Config
 from runtime.text import framing
 from runtime.text.corpus import MAX_CORPUS_BYTES, is_pickle, limited, read_pickled_ids
 from runtime.text.lines import read_lines
 from runtime.text.tokenizer import WordTokenizer
+from runtime.text.tokens import BOS, EOS, PAD
 
 MAX_POSITIONS = 1 << 28  # frames times `max_tokens`, since short texts take far more memory than their file
 _CHUNK_TEXTS = 4096
@@ -54,7 +56,7 @@ class _Reader:
     """Gathers the corpus for one bundle."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self.config, self._tokenizer = bundle.config(DeepSCConfig), bundle.tokenizer()
+        self.config, self._tokenizer = bundle.config(Config), bundle.tokenizer()
         self.words: dict[str, int] | None = None
         if bundle.manifest.tokenizer == "words":
             self.words = json.loads(bundle.file(TOKENIZER).read_bytes())["token_to_idx"]

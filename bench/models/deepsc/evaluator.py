@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bench.engines import open_model
 from bench.metrics.tally import Tally
 from bench.models.deepsc import protocol
 from bench.models.deepsc.corpus import Corpus
@@ -16,17 +17,18 @@ from bench.models.deepsc.huffman import Huffman
 from bench.models.deepsc.power import Power, at_unit_energy
 from bench.models.deepsc.sentences import Sentences
 from bench.models.deepsc.similarity import Embedder
-from bench.speed.systems import Spec, open_link
 from bench.sweep.grid import Cell, System
 from bench.sweep.settings import Settings
 from bench.sweep.study import FADING_CHANNELS
 from runtime import AWGN, Frames, Link
 from runtime.arrays import to_numpy
 from runtime.bundle import Bundle
-from runtime.bundle.config import PAD, DeepSCConfig, Precision
+from runtime.bundle.config import Precision
 from runtime.channels import AnyChannel, Channel
 from runtime.channels.quantizer import Quantizer
+from runtime.models.deepsc.config import Config
 from runtime.text.tokenizer import WordTokenizer
+from runtime.text.tokens import PAD
 
 EXAMPLES = 5
 
@@ -62,7 +64,7 @@ class Evaluator:
         huffman: Huffman | None, embedder: Embedder | None,
     ) -> None:  # fmt: skip
         bundle = Bundle(path, graphs=False)
-        self._settings, self._path, self._config = settings, path, bundle.config(DeepSCConfig)
+        self._settings, self._path, self._config = settings, path, bundle.config(Config)
         self._corpus, self._bounds, self._huffman, self._embedder = corpus, bounds, huffman, embedder
         self._tokenizer = WordTokenizer(corpus.words) if corpus.words else bundle.tokenizer()
         self._public = protocol.PublicTransmitter(path) if settings.protocol == "public" else None
@@ -72,11 +74,7 @@ class Evaluator:
     def open(self, system: System, threads: int) -> Link:
         engine, precision = self._settings.engine, system.precision
         if precision not in self._links:
-            self._links[precision] = (
-                open_link(self._path, Spec(engine, precision))
-                if engine == "torch"
-                else Link.load(self._path, engine, precision=precision, threads=threads)
-            )
+            self._links[precision] = open_model(Link, self._path, engine, precision, threads)
         link = self._links[precision]
         if link.device == "cuda":  # compiling kernels and capturing graphs is part of loading
             link.send_tokens(self._sentences(0).sent, AWGN(0, 0), system.beam)

@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from runtime.bundle.config import EOS, PAD
+from runtime.text.tokens import EOS, PAD
 
 _UNSEEN = 0.5  # added to each token's count, so that all have a code word
 

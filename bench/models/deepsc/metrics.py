@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from bench.metrics.metric import Metric, Totals, ratio
-from bench.scores import ORDERS, corpus_bleu
+from bench.metrics.text import ORDERS, corpus_bleu
 
 
 def _mean(name: str, label: str, **options: Any) -> Metric:

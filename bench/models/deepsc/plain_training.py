@@ -12,7 +12,7 @@ from reference.models.deepsc.training import prepare
 from reference.nn.transformer import Dropout
 from reference.training import Run, Shuffled, Step
 from reference.training.learner import Learner
-from runtime.bundle.config import PAD
+from runtime.text.tokens import PAD
 
 
 def our_steps(settings: Settings, device: str) -> Callable[[], float]:

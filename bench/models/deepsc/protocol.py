@@ -9,8 +9,8 @@ import numpy as np
 from runtime import Frames
 from runtime.arrays import from_pairs
 from runtime.bundle import Bundle
-from runtime.bundle.config import PAD
 from runtime.channels import AnyChannel
+from runtime.text.tokens import PAD
 
 BATCH = 64  # sentences
 STEPS = 29
@@ -26,7 +26,7 @@ class PublicTransmitter:
     """In PyTorch, since an engine's transmitter scales each frame and gives nothing for padding."""
 
     def __init__(self, bundle: Path) -> None:
-        from bench.trained import best_device
+        from bench.engines import best_device
         from reference import load_model
 
         self._device = best_device()

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from bench.metrics.text import Lexicon, References, Vocabulary
 from bench.models.deepsc.corpus import Corpus
-from bench.scores import Lexicon, References, Vocabulary
-from runtime.bundle.config import EOS
 from runtime.text import framing
 from runtime.text.tokenizer import UNKNOWN, Tokenizer
+from runtime.text.tokens import EOS
 
 
 class Sentences:

@@ -74,7 +74,7 @@ class Embedder:
         return Embedder, (self._name,)  # a cluster's worker fetches its own
 
     def _open(self, name: str) -> None:
-        from bench.trained import best_device
+        from bench.engines import best_device
 
         self._device = best_device()
         self._tokenizer, model = _load(name)

@@ -21,10 +21,11 @@ from bench.sweep.grid import Cell, System
 from bench.sweep.settings import Settings
 from bench.sweep.study import FADING_CHANNELS, Row, Study, require_extra
 from bench.workload import SAMPLES
-from runtime.bundle import Bundle, digest
-from runtime.bundle.config import DeepSCConfig
+from runtime.bundle import Bundle
+from runtime.bundle.manifest import digest
 from runtime.channels import AnyChannel
 from runtime.errors import InputError
+from runtime.models.deepsc.config import Config
 from runtime.process import available_cores
 from runtime.text.corpus import read_frames
 
@@ -95,8 +96,13 @@ class DeepSCStudy(Study):
         for path in filter(None, (settings.data, settings.huffman_data)):
             require_text(path)
 
+    @classmethod
+    def check_models(cls, settings: Settings) -> None:
+        if settings.similarity:
+            Embedder(settings.similarity)
+
     def _huffman(self, bundle: Bundle, corpus: Corpus) -> Huffman:
-        config, source = bundle.config(DeepSCConfig), self.settings.huffman_data
+        config, source = bundle.config(Config), self.settings.huffman_data
         counted = read_frames(source, config, bundle.tokenizer()) if source else corpus.tokens
         huffman = Huffman(counted, max(config.vocabulary, int(corpus.tokens.max()) + 1))
         if int(huffman.lengths.astype(np.uint8)[corpus.tokens].sum(1).max()) > MAX_CODED_BITS:
@@ -142,7 +148,7 @@ class DeepSCStudy(Study):
             return "sionna", "fp32"
         link = self._evaluators[system.bundle].open(system, self.threads)
         # Beside a GPU, one thread scores while the other waits. PyTorch on a CPU takes all cores by itself.
-        self.lanes = available_cores() if link.engine == "onnx" else 2 if link.device == "cuda" else 1
+        self.lanes = available_cores() if link.engine_spec.arrays == "numpy" else 2 if link.device == "cuda" else 1
         return link.engine, link.precision
 
     def named_channel(self, name: str, snr_db: float, first_frame: int) -> AnyChannel:

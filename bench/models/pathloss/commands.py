@@ -9,7 +9,7 @@ import typer
 from bench.outputs import Outputs
 from bench.speed.race import Seconds
 from runtime import console
-from runtime.bundle import default_path
+from runtime.bundle.manifest import default_path
 from runtime.cli import options
 from runtime.errors import InputError
 
@@ -71,14 +71,14 @@ def speed(
     peer: Annotated[bool, typer.Option(help="Also train and time scikit-learn's boosting.")] = True,
 ) -> None:
     """Time path-loss prediction. The rays are in memory, and the risk flag is on and off."""
+    from bench.engines import STANDARD, open_model
     from bench.machine import describe_machine
     from bench.models.pathloss.speed import our_system, peer_system, time_systems
-    from bench.trained import open_model
     from reference.models.pathloss.settings import Settings
     from reference.models.pathloss.users import load_users
     from runtime.models.pathloss.model import PathLoss
 
-    models = [open_model(PathLoss, bundle, name, precision) for name in engine or ["auto", "torch"]]
+    models = [open_model(PathLoss, bundle, name, precision) for name in engine or ["auto", STANDARD]]
     config = models[0].config
     rays = load_users(Settings(data=data, min_db=config.min_db, max_db=config.max_db), console.note)
     systems = {f"{model.engine} {model.precision}": our_system(model) for model in models}

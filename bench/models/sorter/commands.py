@@ -8,9 +8,11 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from bench.engines import AnyEngine, open_model
 from bench.speed.race import Seconds, markdown, race
-from bench.trained import AnyEngine, model_outputs, open_model, trained_bundle
-from runtime.bundle import Bundle, default_path
+from bench.trained import model_outputs, trained_bundle
+from runtime.bundle import Bundle
+from runtime.bundle.manifest import default_path
 from runtime.cli import options
 from runtime.models.sorter.config import FIRST_DIGIT, Config
 from runtime.models.sorter.sorter import Sorter
@@ -41,7 +43,7 @@ def reproduce(
 
     outputs = model_outputs("sorter", out, ["results.md"])
     bundle = trained_bundle("sorter", out, seed=seed, preset=preset, length=length, digits=digits, steps=steps)
-    sorter = options.announced(open_model(Sorter, bundle, engine))
+    sorter = open_model(Sorter, bundle, engine).announce()
     given = inputs(sorter.config)
     right, held = (sorter.sort_digits(given) == np.sort(given)).all(1), held_out(torch.tensor(given)).numpy()
     rows = [(name, part.sum(), right[part].sum()) for name, part in (("seen", ~held), ("held out", held))]
@@ -62,7 +64,7 @@ def speed(
 
     from reference import load_model
 
-    sorter = options.announced(open_model(Sorter, bundle, engine))
+    sorter = open_model(Sorter, bundle, engine).announce()
     model, given = load_model(Bundle(bundle)).to(sorter.device), inputs(sorter.config)
 
     @torch.inference_mode()

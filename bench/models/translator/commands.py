@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from bench.engines import AnyEngine
 from bench.speed.race import Seconds
-from bench.trained import AnyEngine
-from runtime.bundle import default_path
+from runtime.bundle.manifest import default_path
 from runtime.cli import options
 
 

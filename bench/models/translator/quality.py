@@ -6,11 +6,11 @@ from typing import Any
 
 from sacrebleu import BLEU
 
+from bench.engines import open_model
 from bench.speed.race import markdown
-from bench.trained import model_outputs, open_model, trained_bundle
+from bench.trained import model_outputs, trained_bundle
 from reference.models.translator import corpus
 from runtime import console
-from runtime.cli import options
 from runtime.decoding.search import Search
 from runtime.errors import InputError
 from runtime.models.translator.translator import Translator
@@ -39,7 +39,8 @@ def reproduce_table(data: Path, out: Path, source: str, target: str, engine: str
         raise InputError(f"A validation or test file in {data} is empty.")
     outputs = model_outputs("translator", out, ["results.md", *map(_translated, tested)])
     bundle = trained_bundle("translator", out, data=data, source=source, target=target, **settings)
-    translator, metric = options.announced(open_model(Translator, bundle, engine)), BLEU(lowercase=True)
+    translator = open_model(Translator, bundle, engine).announce()
+    metric = BLEU(lowercase=True)
 
     def scored(pairs: list[tuple[str, str]], search: Search) -> tuple[float, list[str]]:
         sources, references = zip(*pairs, strict=True)

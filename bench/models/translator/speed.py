@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.engines import open_model
 from bench.parity import enough_identical
 from bench.speed.race import markdown, race
 from bench.speed.systems import Case, Spec, open_system
-from bench.trained import open_model
 from runtime import console
 from runtime.bundle import Bundle
-from runtime.bundle.config import PAD, Precision
-from runtime.cli import options
+from runtime.bundle.config import Precision
 from runtime.errors import InputError, ParityError
 from runtime.models.translator.translator import DEFAULT_SEARCH, Translator
 from runtime.text.corpus import MAX_CORPUS_BYTES, limited
 from runtime.text.lines import read_lines
+from runtime.text.tokens import PAD
 
 Translate = Callable[[list[str]], object]
 
@@ -74,7 +74,7 @@ def _on_batches(translate: Translate, lines: list[str], batch: int) -> Callable[
 def speed_table(bundle: Path, data: Path, engine: str, precision: Precision | None, seconds: float) -> str:
     if not (lines := [line for line in limited(read_lines(data), data, MAX_CORPUS_BYTES) if line.strip()]):
         raise InputError(f"{data} holds no text.")
-    ours = options.announced(open_model(Translator, bundle, engine, precision))
+    ours = open_model(Translator, bundle, engine, precision).announce()
     on_cpu = ours.device == "cpu"
     peer = CTranslate2Translator(bundle, ours) if on_cpu else CompiledTranslator(bundle, ours, lines)
     agreement = peer.agreement(lines[:1000]) if isinstance(peer, CTranslate2Translator) else ""

@@ -20,8 +20,9 @@ from reference import load_model
 from reference.nn.sequence import SequenceNetwork
 from reference.nn.transformer import CrossAttention, KeysValues, SelfAttention, additive_mask, prefix_mask
 from runtime.bundle import Bundle
-from runtime.bundle.config import BOS, PAD, Precision
+from runtime.bundle.config import Precision
 from runtime.errors import EngineUnavailableError
+from runtime.text.tokens import BOS, PAD
 
 
 def summed_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
@@ -68,14 +69,18 @@ class StaticPipeline:
         hidden = self._model.decoder(tokens, position, mask, memory, memory_mask, cache, slots.expand(batch, -1))
         logits = functional.linear(hidden, self._weight, self._bias)
         if beam == 1:
-            words = logits.argmax(1, keepdim=True)
+            predicted = logits.argmax(1, keepdim=True)
         else:
-            best, words = logits.topk(beam)
+            best, predicted = logits.topk(beam)
             totals = scores.reshape(-1, 1) + best - logits.float().logsumexp(1, keepdim=True)
             scores, chosen = totals.view(batch, -1).topk(beam)
             parents = torch.arange(batch, device=device)[:, None], chosen // beam
-            words, history, ancestry = words.view(batch, -1).gather(1, chosen), history[parents], ancestry[parents]
-        history = torch.where(torch.arange(length, device=device) == position + 1, words[:, :, None], history)
+            predicted, history, ancestry = (
+                predicted.view(batch, -1).gather(1, chosen),
+                history[parents],
+                ancestry[parents],
+            )
+        history = torch.where(torch.arange(length, device=device) == position + 1, predicted[:, :, None], history)
         return history, scores, ancestry, position + 1
 
     @torch.no_grad()

@@ -1,6 +1,6 @@
 """CTranslate2 on the CPU, with the model's own Transformer layers and vocabulary.
 
-It cannot run DeepSC's channel coder, so it is spared that work. Its output then means nothing, and it
+It cannot run a link's channel coder, so it is spared that work. Its output then means nothing, and it
 is held to the mean frame's steps. Its input is turned into strings outside the timing.
 """
 
@@ -15,15 +15,17 @@ import numpy as np
 from ctranslate2.specs import TransformerSpec
 
 from bench.speed.systems import Case, Send
-from runtime.bundle import WEIGHTS, Bundle
-from runtime.bundle.config import BOS, EOS, PAD, EncoderDecoderConfig, Precision
+from runtime.bundle import Bundle
+from runtime.bundle.config import EncoderDecoderConfig, Precision
+from runtime.bundle.manifest import WEIGHTS
 from runtime.bundle.positions import sinusoids
 from runtime.errors import EngineUnavailableError
 from runtime.process import available_cores
+from runtime.text.tokens import BOS, EOS, PAD
 
 
 def convert(bundle: Bundle, folder: str) -> None:
-    """Save the bundle's encoder, decoder and output layer as a CTranslate2 model whose words are ids."""
+    """Save the bundle's encoder, decoder and output layer as a CTranslate2 model, with ids for tokens."""
     config = bundle.config(EncoderDecoderConfig)
     weights = {name: array.astype(np.float32) for name, array in bundle.tensors(WEIGHTS).items()}
     spec = TransformerSpec.from_config(
@@ -52,9 +54,9 @@ def convert(bundle: Bundle, folder: str) -> None:
             if side == "decoder":
                 sublayer(layer.attention, layer.attention.linear, f"{name}.cross", "query", "key_value", "out")
     linear(spec.decoder.projection, "output")
-    words = list(map(str, range(config.vocabulary)))
-    spec.register_source_vocabulary(words)
-    spec.register_target_vocabulary(words)
+    spellings = list(map(str, range(config.vocabulary)))
+    spec.register_source_vocabulary(spellings)
+    spec.register_target_vocabulary(spellings)
     spec.config.bos_token = spec.config.decoder_start_token = str(BOS)
     spec.config.eos_token, spec.config.unk_token = str(EOS), str(PAD)
     spec.config.layer_norm_epsilon = config.layer.norm_epsilon

@@ -2,24 +2,26 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bench.engines import best_device
 from bench.speed.systems import Case, Send
-from bench.trained import best_device
-from reference import DeepSC, load_model
+from reference import load_model
 from runtime.arrays import from_pairs, to_pairs
 from runtime.bundle import Bundle
-from runtime.bundle.config import BOS, PAD, Precision
+from runtime.bundle.config import Precision
 from runtime.channels import Channel
 from runtime.frames import Frames
+from runtime.text.tokens import BOS, PAD
 
 
 @torch.no_grad()
-def uncached_greedy(model: DeepSC, tokens: Tensor, channel: Channel | None) -> Tensor:
-    """No cache and no early stop: each step scores every word at every position so far."""
+def uncached_greedy(model: Any, tokens: Tensor, channel: Channel | None) -> Tensor:
+    """No cache and no early stop: each step scores every token at every position so far."""
     symbols, lengths = model.transmit(tokens), (tokens != PAD).sum(1)
     if channel is not None:
         frames = Frames(from_pairs(symbols.flatten(1)), lengths * model.config.symbols_per_token)

@@ -10,15 +10,16 @@ from torch import Tensor
 
 from export.models.deepsc.statedict import LAYERS, read_tensors
 from reference import DeepSC
-from runtime.bundle.config import DeepSCConfig, LayerConfig
+from runtime.bundle.config import LayerConfig
 from runtime.bundle.positions import sinusoids
 from runtime.errors import InputError, explain
+from runtime.models.deepsc.config import Config
 
 PUBLIC_MAX_TOKENS = 31
 _TABLES = {f"{side}.embedding.positions": f"{side}.pos_encoding.pe" for side in ("encoder", "decoder")}
 
 
-def public_names(config: DeepSCConfig) -> dict[str, list[str]]:
+def public_names(config: Config) -> dict[str, list[str]]:
     """For each of our modules, the public ones whose rows it stacks."""
     names = {
         "encoder.embedding.tokens": ["encoder.embedding"],
@@ -58,7 +59,7 @@ def public_names(config: DeepSCConfig) -> dict[str, list[str]]:
     return names
 
 
-def _infer_config(tensors: Mapping[str, Tensor], heads: int, max_tokens: int) -> DeepSCConfig:
+def _infer_config(tensors: Mapping[str, Tensor], heads: int, max_tokens: int) -> Config:
     """Read each size from several tensors by majority, so that a bad tensor is the one blamed."""
 
     def size(default: int, *sources: tuple[str, int]) -> int:
@@ -77,7 +78,7 @@ def _infer_config(tensors: Mapping[str, Tensor], heads: int, max_tokens: int) ->
     def hidden(default: int, up: str, down: str) -> int:
         return size(default, (rf"{up}\.(weight|bias)", 0), (rf"{down}\.weight", 1))
 
-    return DeepSCConfig(
+    return Config(
         vocabulary=size(4, (r"dense\.(weight|bias)|..coder\.embedding\.weight", 0)),
         layer=LayerConfig(
             width=size(128, (r".*layernorm\d?\.weight", 0)),
@@ -93,7 +94,7 @@ def _infer_config(tensors: Mapping[str, Tensor], heads: int, max_tokens: int) ->
     )
 
 
-def _state(path: Path, tensors: Mapping[str, Tensor], config: DeepSCConfig) -> dict[str, Tensor]:
+def _state(path: Path, tensors: Mapping[str, Tensor], config: Config) -> dict[str, Tensor]:
     """Our state dict, without positions. Every faulty tensor is listed in one error."""
     with torch.device("meta"):
         (empty := DeepSC(config)).require_size()
@@ -170,11 +171,11 @@ def with_heads(model: DeepSC, heads: int) -> DeepSC:
     return _loaded(_with_layer(model.config, heads=heads), model.state_dict())
 
 
-def _with_layer(config: DeepSCConfig, **changes: object) -> DeepSCConfig:
+def _with_layer(config: Config, **changes: object) -> Config:
     return config.model_copy(update={"layer": config.layer.model_copy(update=changes)})
 
 
-def _loaded(config: DeepSCConfig, state: Mapping[str, Tensor]) -> DeepSC:
+def _loaded(config: Config, state: Mapping[str, Tensor]) -> DeepSC:
     model = DeepSC(config)
     model.load_state_dict(state)
     return model.eval().requires_grad_(False)

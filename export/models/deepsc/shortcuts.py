@@ -5,19 +5,21 @@ Neither changes the model's weights or any result.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from reference.bundle.checkpoint import Checkpoint
 from reference.models.deepsc.network import DeepSC, DraftHead
 from reference.nn.network import seeded
 from reference.nn.output import OutputLayer, output_layer
 from reference.nn.synthetic import synthetic_frames, through_noise
-from runtime.bundle.config import PAD, Shortcuts
+from runtime.bundle.config import Shortcuts
 from runtime.decoding.vocabulary import sort_vocabulary
+from runtime.text.tokens import PAD
 
 _SNR_DB = (8.0, 18.0)  # below this, few drafts hold whatever the head
 _TRIAL_TOKENS = 4000
@@ -116,3 +118,15 @@ def add_shortcuts(model: DeepSC, frames: np.ndarray | None, effort: float = 1.0)
             if hits(head(trial.memory, trial.windows)) > plain + 0.02:
                 model.guess = head
     return Shortcuts(shortlist=shortlist, guess_width=_DRAFT_WIDTH if model.guess else 0)
+
+
+def with_shortcuts(
+    checkpoint: Checkpoint, report: Callable[[str], None], frames: np.ndarray | None = None, fit_draft: bool = True
+) -> Checkpoint:
+    """`checkpoint` with its shortcuts in use. If it has none yet, they are fitted to `frames` of typical text."""
+    shortcuts = checkpoint.shortcuts
+    if shortcuts is None:
+        report("Looking for shortcuts to decoding. They change no weight and no result.")
+        shortcuts = add_shortcuts(checkpoint.model, frames, effort=float(fit_draft))
+    checkpoint.model.shortlist = shortcuts.shortlist
+    return checkpoint._replace(shortcuts=shortcuts)

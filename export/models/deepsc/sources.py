@@ -8,8 +8,8 @@ from export.models.deepsc.heads import find_heads
 from export.models.deepsc.importer import import_deepsc, with_heads
 from reference.bundle.checkpoint import Checkpoint, new_checkpoint
 from reference.bundle.writer import SHIPPED
-from runtime.bundle import TOKENIZER
 from runtime.bundle.config import Shortcuts
+from runtime.bundle.manifest import TOKENIZER
 from runtime.errors import InputError
 from runtime.text.corpus import read_vocabulary
 

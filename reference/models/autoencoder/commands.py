@@ -11,11 +11,12 @@ from reference.bundle.writer import require_destination
 from reference.models.autoencoder.settings import Method
 from runtime import console
 from runtime.bundle import Bundle
+from runtime.cli import program
 from runtime.errors import InputError
 from runtime.io.files import old_names, replace_file
 from runtime.models.autoencoder.measured import Measurement
 
-app = console.application()
+app = program.application()
 
 
 def _save_plot(path: Path, content: bytes) -> None:

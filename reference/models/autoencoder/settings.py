@@ -6,7 +6,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from reference.training import TrainingSettings
-from runtime.channels.unequalized import CHANNELS
+from runtime.channels.table import channels_of
+from runtime.channels.unequalized import SymbolChannel
 from runtime.models.autoencoder.config import Type
 
 Method = Literal["auto", "affine", "channel-model", "gaussian", "rescale"]
@@ -25,7 +26,7 @@ class Settings(TrainingSettings):
     scale_inputs: bool = Field(default=True, description="Scale the decoder's input to unit energy.")
 
     data: Path | None = Field(default=None, description="Measured symbols, in place of a simulated channel.")
-    channel: str = Field(default="awgn", description=f"One of {', '.join(CHANNELS)}.")
+    channel: str = Field(default="awgn", description=f"One of {', '.join(channels_of(SymbolChannel))}.")
     snr: float | None = Field(default=None, description="Es/N0 in dB; by default 17.01, or a mixture's own.")
     draw: int = Field(default=0, ge=0, description="Which random mixture.")
     iq_imbalance: float = Field(default=0.0, description="The transmitter scales I by 1 + this, and Q by 1 - this.")

@@ -17,7 +17,8 @@ from reference.training import Run, Schedule
 from runtime.arrays import to_numpy
 from runtime.bundle import Bundle
 from runtime.channels.constellations import energy, qam
-from runtime.channels.unequalized import NAMES, RandomMixture, SymbolChannel, named_channel
+from runtime.channels.table import channels_of, named_symbol_channel
+from runtime.channels.unequalized import RandomMixture, SymbolChannel
 from runtime.errors import InputError
 from runtime.models.autoencoder.config import Config
 from runtime.models.autoencoder.measured import Measurement
@@ -155,7 +156,7 @@ def _network(settings: Settings) -> AutoencoderNetwork:
 
 def _refuse_idle_settings(settings: Settings, config: Config) -> None:
     """Refuse a setting that the others leave with nothing to do. A preset's value is no request of the user's."""
-    mixture = NAMES.get(settings.channel.lower()) is RandomMixture
+    mixture = channels_of(SymbolChannel, aliases=True).get(settings.channel.lower()) is RandomMixture
     frozen = settings.freeze == "encoder"
     refits = not settings.data and _refits(settings, mixture)
     idle = {
@@ -201,7 +202,7 @@ def train(settings: Settings, run: Run) -> Checkpoint:
     else:
         config = network.config
         points = to_numpy(network.points).copy() if settings.start else qam(config.bits, config.dimension)
-        channel = named_channel(
+        channel = named_symbol_channel(
             settings.channel, points, settings.snr, settings.seed, noise_deviation=float(network.noise_deviation),
             draw=settings.draw, iq_imbalance=settings.iq_imbalance, iq_phase_deg=settings.iq_phase,
         )  # fmt: skip

@@ -17,7 +17,7 @@ import numpy as np
 from reference.models.deepsc.texts import find_texts
 from reference.training.splits import listed
 from reference.training.tokenizer import train_tokenizer, vocabulary_size
-from runtime.bundle import TokenizerKind
+from runtime.bundle.manifest import TokenizerKind
 from runtime.errors import InputError, LossyTextWarning
 from runtime.io.files import exists
 from runtime.text import framing

@@ -9,7 +9,9 @@ from reference.nn.sequence import FRAME, SequenceNetwork
 from reference.nn.stages import Axes, Stage
 from reference.nn.synthetic import synthetic_tokens, through_noise
 from reference.nn.transformer import FeedForward, KeysValues, Transformer
-from runtime.bundle.config import DRAFT_WINDOW, PAD, PEAK_VALUE, DeepSCConfig, Shortcuts
+from runtime.bundle.config import DRAFT_WINDOW, PEAK_VALUE, Shortcuts
+from runtime.models.deepsc.config import Config
+from runtime.text.tokens import PAD
 
 _UNIT_POWER = 2**0.5  # the network works at unit power for each real number
 
@@ -17,7 +19,7 @@ _UNIT_POWER = 2**0.5  # the network works at unit power for each real number
 class ChannelDecoder(nn.Module):
     """From a token's received values to the vector that the semantic decoder attends to."""
 
-    def __init__(self, config: DeepSCConfig) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
         width = config.layer.width
         self.widen = nn.Linear(2 * config.symbols_per_token, width)
@@ -32,7 +34,7 @@ class ChannelDecoder(nn.Module):
 class DraftHead(nn.Module):
     """Predicts the decoder's last hidden state for each token, to be verified by the decoder itself."""
 
-    def __init__(self, config: DeepSCConfig, hidden: int) -> None:
+    def __init__(self, config: Config, hidden: int) -> None:
         super().__init__()
         self.window = nn.Linear(DRAFT_WINDOW * 2 * config.symbols_per_token, config.layer.width)
         self.inner = FeedForward(config.layer.width, hidden, config.layer.width)
@@ -59,9 +61,9 @@ class DeepSC(SequenceNetwork):
     mean energy of 1 for each complex symbol of a frame.
     """
 
-    config: DeepSCConfig
+    config: Config
 
-    def __init__(self, config: DeepSCConfig, dropout: float = 0.0) -> None:
+    def __init__(self, config: Config, dropout: float = 0.0) -> None:
         super().__init__()
         self.config = config
         layer, words, positions = config.layer, config.vocabulary, config.max_tokens

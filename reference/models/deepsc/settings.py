@@ -9,7 +9,8 @@ from reference.models.deepsc.texts import find_texts
 from reference.training.sequences import TransformerSettings
 from reference.training.settings import Overruled
 from runtime.bundle import Bundle
-from runtime.channels import CHANNELS
+from runtime.channels import Channel
+from runtime.channels.table import channels_of
 from runtime.text.corpus import is_pickle
 
 
@@ -18,7 +19,7 @@ class Settings(TransformerSettings):
         default=None, description="A text file, a Europarl folder or archive, or a .pkl; by default NLTK's Europarl."
     )
     start: Path | None = Field(default=None, description="A bundle to fine-tune. It decides sizes and tokenizer.")
-    channel: str = Field(default="rayleigh", description=f"One of {', '.join(CHANNELS)}.")
+    channel: str = Field(default="rayleigh", description=f"One of {', '.join(channels_of(Channel))}.")
     faded: float = Field(ge=0, le=1, description="The share of frames that the channel fades; the others get AWGN.")
     least_gain: float = Field(ge=0, le=1, description="Deeper fades are raised to this |h|^2.")
     snr_low: float = Field(ge=-50, le=100, description="Each frame's Es/N0 is uniform from this many dB...")
@@ -36,8 +37,8 @@ class Settings(TransformerSettings):
     @field_validator("channel")
     @classmethod
     def _known(cls, name: str) -> str:
-        if name.lower() not in CHANNELS:
-            raise ValueError(f"choose from {', '.join(CHANNELS)}")
+        if name.lower() not in channels_of(Channel):
+            raise ValueError(f"choose from {', '.join(channels_of(Channel))}")
         return name.lower()
 
     @model_validator(mode="after")

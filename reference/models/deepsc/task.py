@@ -14,8 +14,9 @@ from reference.nn.losses import token_loss
 from reference.training import ByLength, Shuffled, Step, Task
 from reference.training.sequences import trimmed, validate_tokens
 from runtime.arrays import from_pairs, to_pairs
-from runtime.bundle.config import EOS, PAD
-from runtime.channels import CHANNELS, Channel
+from runtime.channels import Channel
+from runtime.channels.table import channels_of
+from runtime.text.tokens import EOS, PAD
 
 _QUIET_DB = 12
 _DIRECT_SHARE = 4  # one frame in this many gets the direct loss
@@ -41,7 +42,7 @@ class Transmission(Task):
     def __init__(self, model: DeepSC, corpus: Corpus, settings: Settings) -> None:
         super().__init__()
         self.model, self._corpus, self._settings = model, corpus, settings
-        self._channel = CHANNELS[settings.channel](snr_db=0, seed=0)
+        self._channel = channels_of(Channel)[settings.channel](snr_db=0, seed=0)
         self.batches: Shuffled = ByLength((corpus.training != PAD).sum(1), settings.batch, settings.seed)
         self.token_loss: Callable[[nn.Linear, Tensor, Tensor], Tensor] = token_loss
         self.critics = [Critic()] if settings.information else []  # a list, so that its weights are not ours

@@ -6,7 +6,7 @@ from reference.models.deepsc.network import DeepSC
 from reference.models.deepsc.settings import PRESETS, Settings
 from reference.models.deepsc.task import Transmission
 from reference.training import Run
-from runtime.bundle.config import DeepSCConfig
+from runtime.models.deepsc.config import Config
 
 __all__ = ["PRESETS", "Settings", "prepare", "train"]
 
@@ -14,7 +14,7 @@ __all__ = ["PRESETS", "Settings", "prepare", "train"]
 def prepare(settings: Settings, run: Run) -> tuple[Transmission, Vocabulary]:
     """The task, with a new model or the one to fine-tune. A draft head is left behind, as it would no longer fit."""
     start = read_checkpoint(settings.start, "deepsc") if settings.start else None
-    config = start.model.config if start else settings.sizes(DeepSCConfig)
+    config = start.model.config if start else settings.sizes(Config)
     known = Vocabulary(start.tokenizer, start.definition, config.vocabulary) if start and start.tokenizer else None
     path = settings.data or sample_folder()
     corpus = read_corpus(path, settings.tokenizer, settings.vocabulary, config.max_tokens, run.seed, known, run.note)

@@ -7,8 +7,8 @@ from reference.nn.sequence import FRAME, SequenceNetwork
 from reference.nn.stages import Stage
 from reference.nn.synthetic import synthetic_tokens
 from reference.nn.transformer import KeysValues, Transformer
-from runtime.bundle.config import PAD
 from runtime.models.translator.config import Config
+from runtime.text.tokens import PAD
 
 
 class TranslatorNetwork(SequenceNetwork):

@@ -17,12 +17,12 @@ from reference.training.sequences import TransformerSettings, trimmed, validate_
 from reference.training.settings import content_hash
 from reference.training.splits import listed
 from reference.training.tokenizer import train_tokenizer, vocabulary_size
-from runtime.bundle.config import PAD
 from runtime.errors import InputError
 from runtime.models.translator.config import Config
 from runtime.text import framing
 from runtime.text.corpus import encode_all
 from runtime.text.tokenizer import Tokenizer, load_tokenizer
+from runtime.text.tokens import PAD
 
 _MOST_VALIDATION_PAIRS = 2000
 

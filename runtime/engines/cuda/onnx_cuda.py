@@ -2,21 +2,46 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import distributions
 from itertools import count
 
 import torch
 from torch import Tensor
 
+from runtime.bundle import Bundle
 from runtime.bundle.config import Precision
+from runtime.engines.cuda import ONNX_CUDA
+from runtime.engines.cuda.engine import CudaEngine
+from runtime.engines.cuda.gpu import open_gpu
 from runtime.engines.cuda.signature import Sizes
+from runtime.engines.graphs import portable
 from runtime.engines.ort import onnxruntime
 from runtime.errors import EngineUnavailableError
+
+_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+
+
+def require_onnxruntime_gpu() -> None:
+    installed = {name for name in ("onnxruntime", "onnxruntime-gpu") if any(True for _ in distributions(name=name))}
+    if len(installed) == 2:
+        raise EngineUnavailableError(
+            f"onnxruntime and onnxruntime-gpu are both installed, over each other. Run: {_SWAP}"
+        )
+    if "onnxruntime-gpu" not in installed:
+        raise EngineUnavailableError(f"onnxruntime-gpu is not installed. Run: {_SWAP}")
+
+
+def open_engine(bundle: Bundle, precision: Precision, device: str | None) -> CudaEngine:
+    graphs = portable(bundle.graphs(precision))
+    gpu = open_gpu(device)
+    require_onnxruntime_gpu()
+    return CudaEngine(OnnxCudaBackend(graphs, precision, gpu), graphs, bundle.manifest.architecture, gpu)
 
 
 class OnnxCudaBackend:
     """ONNX Runtime replays CUDA graphs of its own, which need fixed shapes and belong to one thread."""
 
-    name = "onnx-cuda"
+    spec = ONNX_CUDA
     capturable = False
 
     def __init__(self, graphs: Mapping[str, bytes], precision: Precision, device: torch.device) -> None:

@@ -8,11 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import FileLock
 from rich.console import Console
 from rich.progress import track
 
-from runtime.bundle.config import Precision
+from runtime.bundle.config import Architecture, Precision
 from runtime.engines.cuda.signature import Sizes, least_sizes, read_signature
 from runtime.errors import EngineUnavailableError
 
@@ -126,3 +127,10 @@ def _write_checked(path: Path, content: bytes) -> None:
 def _seal(path: Path, content: bytes) -> bytes:
     """Covers the folder's name too, so that a plan copied from another version or GPU is stale."""
     return hashlib.sha256(f"{path.parent.name}/{path.name}".encode() + content).hexdigest().encode()
+
+
+def plans_for(config: Architecture, precision: Precision, gpu: torch.device | None) -> Plans:
+    """The plans for `gpu`, or with none, portable ones."""
+    return Plans(
+        load_library(gpu is not None), torch.cuda.get_device_name(gpu) if gpu else "", precision, config.largest_sizes()
+    )

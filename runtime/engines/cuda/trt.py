@@ -5,14 +5,29 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
+from runtime.bundle import Bundle
 from runtime.bundle.config import Precision
-from runtime.engines.cuda.plans import Plans
+from runtime.engines.cuda import TRT
+from runtime.engines.cuda.engine import CudaEngine
+from runtime.engines.cuda.gpu import open_gpu
+from runtime.engines.cuda.plans import Plans, plans_for, require_supported
 from runtime.engines.cuda.signature import Sizes
+from runtime.engines.graphs import portable
 from runtime.errors import EngineUnavailableError
 
 
+def open_engine(bundle: Bundle, precision: Precision, device: str | None) -> CudaEngine:
+    graphs = portable(bundle.graphs(precision))
+    config = bundle.manifest.architecture
+    gpu = open_gpu(device)
+    plans = plans_for(config, precision, gpu)
+    require_supported(plans.library, torch.cuda.get_device_name(gpu), torch.cuda.get_device_capability(gpu))
+    with torch.cuda.device(gpu):
+        return CudaEngine(TensorRTBackend(plans, graphs, precision), graphs, config, gpu)
+
+
 class TensorRTBackend:
-    name = "trt"
+    spec = TRT
     capturable = True
 
     def __init__(self, plans: Plans, graphs: Mapping[str, bytes], precision: Precision) -> None:

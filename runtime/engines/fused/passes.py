@@ -7,11 +7,11 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 from triton.runtime.errors import OutOfResources
 
-from runtime.bundle.config import DeepSCConfig, EncoderDecoderConfig, Shortcuts
+from runtime.bundle.config import EncoderDecoderConfig, LinkConfig, Shortcuts
+from runtime.engines.fused import interpreted
 from runtime.engines.fused.kernels import channel, frame, output, search, tiled
 from runtime.engines.fused.settings import Launch, Settings
 from runtime.engines.fused.shape import Shape
-from runtime.engines.fused.support import interpreted
 from runtime.engines.fused.weights import Embedding, PackedWeights
 from runtime.engines.fused.workspace import Port, Workspace
 
@@ -182,9 +182,9 @@ class Passes:
 
 
 class LinkPasses(Passes):
-    """With DeepSC's channel encoder, channel and channel decoder between the encoder and the decoder."""
+    """With a link's channel encoder, channel and channel decoder between the encoder and the decoder."""
 
-    config: DeepSCConfig
+    config: LinkConfig
 
     def transmit(self, bucket: int) -> None:
         """From the tokens that `begin` read to received values."""

@@ -9,20 +9,22 @@ import torch
 from triton.runtime.errors import OutOfResources
 
 from runtime.arrays import Array, like, namespace, power_of_two
-from runtime.bundle import WEIGHTS, Bundle
-from runtime.bundle.config import EncoderDecoderConfig, Shortcuts
-from runtime.channels import AnyChannel, Channel, is_built_in
+from runtime.bundle import Bundle
+from runtime.bundle.config import EncoderDecoderConfig, SequenceConfig, Shortcuts
+from runtime.bundle.golden import GOLDEN_FRAMES
+from runtime.bundle.manifest import WEIGHTS
+from runtime.channels import AnyChannel, Channel
+from runtime.channels.table import is_built_in
 from runtime.decoding.search import Search
-from runtime.engines.cuda.gpu import Graphs, open_gpu, to_tensor
+from runtime.engines.base import Pipeline
+from runtime.engines.cuda.gpu import Graphs, to_tensor
+from runtime.engines.fused.base import TritonEngine, kernel_device
 from runtime.engines.fused.interpreter import InterpretedGraphs
 from runtime.engines.fused.passes import LinkPasses, Passes
 from runtime.engines.fused.settings import Settings
 from runtime.engines.fused.shape import Shape
-from runtime.engines.fused.support import interpreted
 from runtime.engines.fused.weights import PackedWeights
 from runtime.engines.fused.workspace import Port, Workspace, bytes_per_slot
-from runtime.engines.golden import GOLDEN_FRAMES
-from runtime.engines.pipeline import Pipeline
 from runtime.errors import EngineUnavailableError
 
 MAX_HYPOTHESES = 8192
@@ -36,20 +38,27 @@ def _unfinished(finished: np.ndarray, passes: int) -> int:
     return int(np.count_nonzero((finished == 0) | (finished > passes)))
 
 
+class FusedEngine(TritonEngine):
+    """An encoder and a decoder, with or without a channel between them."""
+
+    def __init__(self, bundle: Bundle, device: str | None = None, settings: Settings | None = None) -> None:
+        super().__init__(kernel_device(device))
+        self._bundle = bundle
+        self._settings = settings or Settings()
+
+    def pipeline(self, config: SequenceConfig) -> Pipeline:
+        return FusedPipeline(self, self._bundle, self._settings)
+
+
 class FusedPipeline(Pipeline):
     """One workspace, grown to the largest batch so far. Calls from several threads take turns."""
 
-    name = "fused"
-    precision = "fp16"
-    config: EncoderDecoderConfig
-
-    def __init__(self, bundle: Bundle, device: str | None = None, settings: Settings | None = None) -> None:
-        self.config, self._shortcuts = bundle.config(EncoderDecoderConfig), bundle.manifest.shortcuts or Shortcuts()
-        self._settings = settings or Settings()
-        self._device = torch.device("cpu") if interpreted() else open_gpu(device)
-        if not interpreted() and torch.cuda.get_device_capability(self._device) < (8, 0):
-            raise EngineUnavailableError("it needs a GPU of compute capability 8.0 or later.")
-        self.device = self._device.type
+    def __init__(self, engine: FusedEngine, bundle: Bundle, settings: Settings) -> None:
+        self.engine = engine
+        self.config = bundle.config(EncoderDecoderConfig)
+        self._shortcuts = bundle.manifest.shortcuts or Shortcuts()
+        self._settings = settings
+        self._device = engine.gpu
         self._graphs = Graphs(self._device) if self._device.type == "cuda" else InterpretedGraphs()
         self._shape = Shape.of(self.config, self._settings.overlap and self._graphs.can_overlap)
         self._weights = PackedWeights(bundle.tensors(WEIGHTS), self.config, self._shortcuts, self._shape, self._device)
@@ -58,9 +67,12 @@ class FusedPipeline(Pipeline):
         self._lock = threading.Lock()
         self._grow(1)
 
-    def route(self, frames: int, beam: int) -> int:
-        if self.device == "cpu":
-            return GOLDEN_FRAMES  # the interpreter has one route, and is slow
+    def resident(self, array: Array) -> Array:
+        return array  # the kernels read the host's memory directly
+
+    def batch_bucket(self, frames: int, beam: int) -> int:
+        if self._device.type == "cpu":
+            return GOLDEN_FRAMES  # the interpreter compiles nothing, and is slow
         return min(power_of_two(frames), max(1, self._most // power_of_two(beam)))
 
     def transmit(self, tokens: Array) -> Array:
@@ -72,9 +84,10 @@ class FusedPipeline(Pipeline):
         sent = namespace(lengths).arange(values.shape[1], device=lengths.device) < lengths[:, None]
         return self._in_chunks(lambda sent, part: self._decode(sent, part, None, search), search.beam, sent, values)
 
-    def send(self, tokens: Array, channel: AnyChannel | None, search: Search) -> Array | None:
-        if channel is not None and not is_built_in(channel):
-            return None
+    def can_send(self, tokens: Array, channel: AnyChannel | None) -> bool:
+        return channel is None or is_built_in(channel, Channel)
+
+    def send(self, tokens: Array, channel: Channel | None, search: Search) -> Array:
         return self._in_chunks(lambda sent: self._decode(sent, None, channel, search), search.beam, tokens)
 
     def _in_chunks(self, work: Callable[..., Array], beam: int, *arrays: Array) -> Array:

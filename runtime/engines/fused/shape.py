@@ -5,7 +5,7 @@ from typing import Self
 
 from triton import cdiv, next_power_of_2
 
-from runtime.bundle.config import DeepSCConfig, EncoderDecoderConfig
+from runtime.bundle.config import EncoderDecoderConfig, LinkConfig
 
 BLOCK_ELEMENTS = 128 * 128
 
@@ -53,7 +53,7 @@ class Shape:
             group=group,
             span=max(32, next_power_of_2(config.max_tokens)),
             steps=config.steps,
-            values=2 * config.symbols_per_token if isinstance(config, DeepSCConfig) else 1,
+            values=2 * config.symbols_per_token if isinstance(config, LinkConfig) else 1,
             epsilon=layer.norm_epsilon,
             score_scale=layer.head_width**-0.5 * 1.4426950408889634,
             overlap=overlap,

@@ -1,4 +1,4 @@
-"""The `onnx` engine: ONNX Runtime on the CPU."""
+"""A bundle's stages as sessions of ONNX Runtime."""
 
 import ctypes
 import os
@@ -10,8 +10,10 @@ import numpy as np
 
 from runtime.arrays import Array, to_numpy
 from runtime.bundle.config import Precision
-from runtime.engines.base import CPU, PRUNED, UPDATED, WEIGHTS_FILE
+from runtime.engines.graphs import CPU, PRUNED, UPDATED, WEIGHTS_FILE
+from runtime.engines.onnx import ONNX
 from runtime.engines.ort import onnxruntime
+from runtime.engines.staged import StageEngine
 from runtime.process import ForkSafeLock, available_cores
 
 _MOST_THREADS_IN_A_BATCH = 4
@@ -92,10 +94,10 @@ class _Bound:
         return [values[i].numpy().copy() for i in range(len(stage.results))]  # the next call writes over them
 
 
-class OnnxEngine:
+class OnnxEngine(StageEngine):
     """Runs the `graphs` of a bundle. A stage's session is made when it is first used."""
 
-    name = "onnx"
+    spec = ONNX
     device = "cpu"
     batch_tokens = 1400
     pass_overhead = 12
@@ -104,17 +106,21 @@ class OnnxEngine:
         self.precision = precision
         self.workers = threads or available_cores()
         # A core for each batch is faster than all cores on each, wherever there are batches enough.
-        self.worker: OnnxEngine = self if self.workers == 1 else OnnxEngine(graphs, precision, 1)
+        self._worker = self if self.workers == 1 else OnnxEngine(graphs, precision, 1)
         self._graphs = graphs
         self._sessions: dict[str, _Session] = {}
         self._loading = ForkSafeLock()
+
+    @property
+    def worker(self) -> "OnnxEngine":
+        return self._worker
 
     def _session(self, stage: str) -> _Session:
         with self._loading:
             if stage not in self._sessions:
                 session = _open_session(self._graphs, stage, min(self.workers, _MOST_THREADS_IN_A_BATCH))
                 inputs, outputs = (
-                    [spec.name for spec in side] for side in (session.get_inputs(), session.get_outputs())
+                    [tensor.name for tensor in side] for side in (session.get_inputs(), session.get_outputs())
                 )
                 results = [name for name in outputs if not name.startswith(UPDATED)]
                 updated = frozenset(name for name in inputs if UPDATED + name in outputs)

@@ -1,8 +1,3 @@
-"""The channel autoencoder: a learned constellation, its receivers and its channels."""
+"""The channel autoencoder: a learned constellation and its receivers."""
 
-PUBLIC = {
-    "Autoencoder": "runtime.models.autoencoder.model",
-    "Adaptation": "runtime.models.autoencoder.adaptation",
-} | dict.fromkeys(
-    ("ScaledAWGN", "UniformGain", "RiceanGain", "RayleighGain", "RandomMixture"), "runtime.channels.unequalized"
-)
+PUBLIC = {"Autoencoder": "runtime.models.autoencoder.model", "Adaptation": "runtime.models.autoencoder.adaptation"}

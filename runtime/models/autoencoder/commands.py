@@ -9,10 +9,10 @@ import typer
 
 from runtime import console
 from runtime.arrays import to_pairs
-from runtime.bundle import default_path
-from runtime.cli import options
+from runtime.bundle.manifest import default_path
+from runtime.cli import options, program
 
-app = console.application()
+app = program.application()
 
 _LINES_AT_ONCE = 1 << 16
 _ENOUGH_FOR_A_SCALE = 8
@@ -52,7 +52,7 @@ def decode(
     sent = measured.samples(to_pairs(model.constellation), complete=False).messages if measured.labelled else None
     symbols = measured.received.view(np.complex64)
     caveat = ["too few samples to be sure of their scale"] if len(symbols) < _ENOUGH_FOR_A_SCALE else []
-    options.announced(model, f"{model.adaptation.receiver} receiver", *caveat)
+    model.announce(f"{model.adaptation.receiver} receiver", *caveat)
     _note_another_scale(model.stray_gain_db(symbols))
     messages = model.receive(symbols)
     lines = np.array([f"{message}\n" for message in range(model.config.messages)], object)

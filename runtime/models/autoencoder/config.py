@@ -5,14 +5,12 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from runtime.bundle.config import Architecture
-from runtime.errors import EngineUnavailableError
 
 Type = Literal["standard", "adapt_generative", "symbol_estimation_mmse", "symbol_estimation_map"]
 
 FITTED_COMPONENTS = 12  # Gaussians for each message in a receiver that is fitted straight to samples
 LEAST_PROBABILITY = 1e-12  # keeps a logarithm finite
 MAX_ESTIMATION_BITS = 10
-MAX_FUSED_DIMENSION = 16
 _MAX_TABLE = 2**24
 _GPU_BATCH_VALUES = 2**27
 
@@ -67,8 +65,3 @@ class Config(Architecture):
 
     def largest_sizes(self) -> list[dict[str, int]]:
         return [{"batch": min(1 << 18, 1 << (_GPU_BATCH_VALUES // self.widest).bit_length() - 1)}]
-
-    def fused_engine(self) -> str:
-        if self.dimension > MAX_FUSED_DIMENSION:
-            raise EngineUnavailableError(f"it handles up to {MAX_FUSED_DIMENSION} dimensions, not {self.dimension}.")
-        return "runtime.models.autoencoder.triton.launcher:FusedAutoencoder"

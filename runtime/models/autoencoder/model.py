@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from runtime.arrays import Array, from_pairs, like, namespace, to_numpy
-from runtime.bundle import WEIGHTS, Bundle
+from runtime.bundle import Bundle
+from runtime.bundle.manifest import WEIGHTS
 from runtime.channels import Channel
 from runtime.channels.messages import as_values, checked_messages, checked_symbols
-from runtime.channels.unequalized import CHANNELS, SymbolChannel, named_channel
-from runtime.engines.base import Runner
+from runtime.channels.table import is_built_in, named_symbol_channel
+from runtime.channels.unequalized import SymbolChannel
+from runtime.engines.base import Engine
 from runtime.errors import InputError
 from runtime.models.autoencoder import regions
 from runtime.models.autoencoder.adaptation import Adaptation, Call, Trained
@@ -41,13 +43,13 @@ class Autoencoder(StageModel[Config]):
 
     config_type = Config
 
-    def __init__(self, bundle: Bundle, engine: Runner, passed_over: Iterable[str] = ()) -> None:
+    def __init__(self, bundle: Bundle, engine: Engine, passed_over: Iterable[str] = ()) -> None:
         super().__init__(bundle, engine, passed_over)
         self._weights = bundle.tensors(WEIGHTS)
         self._trained = Trained(self.config, self._weights)
         self._constellation = from_pairs(self._trained.points)
-        self._fused: Any = engine if engine.name == "fused" else None
-        self._cpu = engine.device == "cpu" and not self._fused
+        self._kernels: Any = engine if engine.spec.own_pipeline else None  # they send, decide and count by themselves
+        self._cpu = engine.device == "cpu" and not self._kernels
         self._slab = _CPU_SLAB if self._cpu else self.config.largest_sizes()[-1]["batch"]
         self._rows = max(16, _CACHED_VALUES // self.config.widest) if self._cpu else self._slab
         self.set_adaptation(Adaptation.stored(self._weights))
@@ -78,7 +80,7 @@ class Autoencoder(StageModel[Config]):
         elif not isinstance(adaptation, Adaptation):
             adaptation = Adaptation() if adaptation is None else Adaptation("affine", adaptation)
         call = self._trained.call(adaptation)
-        drawn = (self.engine, self.precision) == ("onnx", "fp32") and regions.can_draw(self.config, call)
+        drawn = (self.engine_spec.arrays, self.precision) == ("numpy", "fp32") and regions.can_draw(self.config, call)
         placed = Call(call.stage, {name: self._engine.asarray(x) for name, x in call.inputs.items()})
         grid = regions.Regions(self.config, self._weights, call) if drawn else None
         self._receiver = _Receiver(adaptation, placed, grid)
@@ -86,7 +88,7 @@ class Autoencoder(StageModel[Config]):
     def channel(self, name: str, snr_db: float | None = None, seed: int | None = None, **options: Any) -> SymbolChannel:
         """A simulated channel for this constellation. Fading takes the noise that training saw."""
         options.setdefault("noise_deviation", float(self._weights["noise_deviation"]))
-        return named_channel(name, self._trained.points, snr_db, seed, **options)
+        return named_symbol_channel(name, self._trained.points, snr_db, seed, **options)
 
     def transmit(self, messages: Array) -> Array:
         """complex64 `[n, symbols]` for whole numbers `[n]` below `config.messages`."""
@@ -123,9 +125,9 @@ class Autoencoder(StageModel[Config]):
         messages, receiver = checked_messages(messages, self.config.messages), self._receiver
         first = channel.reserve(len(messages))
 
-        def work(engine: Runner, rows: slice) -> Array:
-            if self._fused:
-                return self._fused.send(receiver.call, channel, first + rows.start, messages[rows])
+        def work(engine: Engine, rows: slice) -> Array:
+            if self._kernels:
+                return self._kernels.send(receiver.call, channel, first + rows.start, messages[rows])
             part = messages[rows] if self._cpu else engine.asarray(messages[rows])
             return self._decide(receiver, engine, as_values(channel.carry(part, first + rows.start)))
 
@@ -141,11 +143,11 @@ class Autoencoder(StageModel[Config]):
             return sum(int((self.send(messages, channel) != messages).sum()) for messages in batches)
         assert isinstance(channel, SymbolChannel)
         first = channel.reserve(count)
-        if self._fused:
-            return int(self._fused.count_errors(receiver.call, channel, first, count))
+        if self._kernels:
+            return int(self._kernels.count_errors(receiver.call, channel, first, count))
         place = np.zeros(0) if self._cpu else self._engine.asarray(np.zeros(0))
 
-        def work(engine: Runner, rows: slice) -> int:
+        def work(engine: Engine, rows: slice) -> int:
             messages = namespace(place).arange(first + rows.start, first + rows.stop, device=place.device) & last
             values = as_values(channel.carry(messages, first + rows.start))
             return int((like(self._decide(receiver, engine, values), messages) != messages).sum())
@@ -156,7 +158,7 @@ class Autoencoder(StageModel[Config]):
         """Whether this is one of our channels, which may carry the parts of a batch in any order."""
         if isinstance(channel, SymbolChannel) and not np.array_equal(channel.points, self._trained.points):
             raise InputError("channel was made for another constellation. Make one with this model's `channel`.")
-        return type(channel) in CHANNELS.values()
+        return is_built_in(channel, SymbolChannel)
 
     @staticmethod
     def _through(channel: AnyChannel | None, symbols: Array) -> Array:
@@ -172,18 +174,18 @@ class Autoencoder(StageModel[Config]):
     def _slabs(self, count: int) -> Iterator[slice]:
         return (slice(start, min(start + self._slab, count)) for start in range(0, count, self._slab))
 
-    def _gathered(self, rows: Array, work: Callable[[Runner, slice], Array]) -> Array:
+    def _gathered(self, rows: Array, work: Callable[[Engine, slice], Array]) -> Array:
         xp = namespace(rows)
-        if 0 < len(rows) <= self._slab or (self._fused and len(rows)):
+        if 0 < len(rows) <= self._slab or (self._kernels and len(rows)):
             return like(work(self._engine, slice(0, len(rows))), rows)
         pieces = [like(piece, rows) for piece in self._spread(work, self._slabs(len(rows)))]
         return xp.concat(pieces) if pieces else xp.zeros(0, dtype=xp.int32, device=rows.device)
 
-    def _outputs(self, call: Call, engine: Runner, values: Array) -> Sequence[Array]:
+    def _outputs(self, call: Call, engine: Engine, values: Array) -> Sequence[Array]:
         return self._in_rows(engine, call.stage, self._rows, {"values": values}, **call.inputs)
 
-    def _decide(self, receiver: _Receiver, engine: Runner, values: Array) -> Array:
-        if self._fused:
-            return self._fused.decide(receiver.call, values)
+    def _decide(self, receiver: _Receiver, engine: Engine, values: Array) -> Array:
+        if self._kernels:
+            return self._kernels.decide(receiver.call, values)
         network = partial(self._outputs, receiver.call, engine)
         return receiver.regions.decide(engine.asarray(values), network) if receiver.regions else network(values)[0]

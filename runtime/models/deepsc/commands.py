@@ -6,9 +6,12 @@ from typing import Annotated
 import typer
 
 from runtime import console
-from runtime.bundle import default_path
-from runtime.channels import AnyChannel, Cascade, Equalizer, named_channel
+from runtime.bundle.manifest import default_path
+from runtime.channels import AnyChannel, Cascade, Channel
+from runtime.channels.fading import Equalizer
 from runtime.channels.quantizer import Quantizer
+from runtime.channels.table import channels_of, named_channel
+from runtime.cli import program
 from runtime.cli.options import (
     Beam,
     BundlePath,
@@ -18,7 +21,6 @@ from runtime.cli.options import (
     TextFile,
     Texts,
     Threads,
-    announced,
     given_search,
     given_texts,
 )
@@ -35,14 +37,14 @@ MAX_RECORDED_CHARACTERS = 64_000_000
 
 Bits = Annotated[int | None, typer.Option(help="Quantise the transmitted I and Q to 2 to 12 bits.")]
 
-app = console.application()
+app = program.application()
 
 
 @app.command()
 def send(
     text: Texts = None,
     file: TextFile = None,
-    channel: Annotated[str, typer.Option(help="awgn, rayleigh, rician or none.")] = "awgn",
+    channel: Annotated[str, typer.Option(help=f"{', '.join(channels_of(Channel))} or none.")] = "awgn",
     snr: Annotated[float | None, typer.Option(help="Es/N0 in dB, from -100 to inf.", show_default="12")] = None,
     equalizer: Annotated[Equalizer | None, typer.Option(help="Zero-forcing or MMSE.", show_default="zf")] = None,
     seed: Annotated[int | None, typer.Option(help="For the noise. By default one is drawn and reported.")] = None,
@@ -58,11 +60,11 @@ def send(
     texts = given_texts(text, file)
     search = given_search(beam, length_penalty, Search())
     if channel.lower() == "none":
-        console.refuse_beside("--channel none", snr=snr, seed=seed, equalizer=equalizer)
+        program.refuse_beside("--channel none", snr=snr, seed=seed, equalizer=equalizer)
     noisy: AnyChannel | None = named_channel(channel, 12.0 if snr is None else snr, seed, equalizer or "zf")
     noisy = noisy if bits is None else Cascade(Quantizer(bits), noisy)
     link = Link.load(bundle, engine, precision=precision, threads=threads)
-    announced(link, noisy or "no channel", "frame lengths known")
+    link.announce(noisy or "no channel", "frame lengths known")
     for received in link.stream(texts, noisy, search.beam, search.length_penalty):
         print(console.printable(received))
 
@@ -101,7 +103,7 @@ def transmit(
     files = recordings.write_recording(
         out, frames, link, datatype=datatype, sample_rate_hz=sample_rate, frequency_hz=frequency
     )
-    announced(link, f"texts: {len(texts):,}, frames: {len(frames):,}, symbols: {frames.lengths.sum():,}")
+    link.announce(f"texts: {len(texts):,}, frames: {len(frames):,}, symbols: {frames.lengths.sum():,}")
     print(*(console.printable(str(path)) for path in files), sep="\n")
 
 
@@ -125,6 +127,6 @@ def receive(
     search = given_search(beam, length_penalty, Search())
     link = Link.load(bundle, engine, precision=precision, threads=threads)
     frames = recordings.read_recording(recording, link, layout=layout, keep_scale=keep_scale)
-    announced(link, "frame lengths known")
+    link.announce("frame lengths known")
     for received in link.receive(frames, search.beam, search.length_penalty):
         print(console.printable(received))

@@ -1,5 +1,9 @@
-"""DeepSC's sizes, which the kernels share and so live in `runtime.bundle.config`."""
+"""DeepSC's sizes."""
 
-from runtime.bundle.config import DeepSCConfig as Config
+from typing import Literal
 
-__all__ = ["Config"]
+from runtime.bundle.config import LinkConfig
+
+
+class Config(LinkConfig):
+    model: Literal["deepsc"] = "deepsc"

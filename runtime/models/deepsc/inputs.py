@@ -1,12 +1,13 @@
 """Checks of the tokens and frames that a caller gives to a link."""
 
 from runtime.arrays import Array, namespace
-from runtime.bundle.config import PAD, DeepSCConfig
+from runtime.bundle.config import LinkConfig
 from runtime.errors import InputError
 from runtime.frames import Frames, named_array, require_frames
+from runtime.text.tokens import PAD
 
 
-def in_vocabulary(ids: Array, config: DeepSCConfig) -> Array:
+def in_vocabulary(ids: Array, config: LinkConfig) -> Array:
     """`ids` as int32 `[frames, positions]`."""
     ids = named_array("ids", ids)
     xp = namespace(ids)
@@ -19,7 +20,7 @@ def in_vocabulary(ids: Array, config: DeepSCConfig) -> Array:
     return ids if ids.dtype == xp.int32 else xp.astype(ids, xp.int32)
 
 
-def sendable(ids: Array, config: DeepSCConfig) -> Array:
+def sendable(ids: Array, config: LinkConfig) -> Array:
     """`ids` as int32, padded at the end only, and at most `max_tokens` wide."""
     ids, most = in_vocabulary(ids, config), config.max_tokens
     xp, sent = namespace(ids), ids != PAD
@@ -32,7 +33,7 @@ def sendable(ids: Array, config: DeepSCConfig) -> Array:
     return ids[:, :most]
 
 
-def token_lengths(frames: Frames, config: DeepSCConfig) -> Array:
+def token_lengths(frames: Frames, config: LinkConfig) -> Array:
     """Each frame's length in tokens."""
     per_token, most = config.symbols_per_token, config.max_tokens
     lengths = require_frames(frames).lengths // per_token

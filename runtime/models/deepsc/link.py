@@ -3,27 +3,31 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice, pairwise
+from typing import cast
 
 import numpy as np
 
 from runtime.arrays import Array, as_array, from_pairs, like, namespace, to_numpy, to_pairs
-from runtime.bundle.config import PAD, DeepSCConfig
-from runtime.channels import AnyChannel, carry, is_built_in, require_channel
+from runtime.channels import AnyChannel, Channel
+from runtime.channels.base import carry, require_channel
+from runtime.channels.table import is_built_in
 from runtime.decoding.search import Search
 from runtime.frames import Frames
 from runtime.models.base import TextModel
+from runtime.models.deepsc.config import Config
 from runtime.models.deepsc.inputs import in_vocabulary, sendable, token_lengths
 from runtime.text import framing
 from runtime.text.chunking import at_once, bursts, encoded
+from runtime.text.tokens import PAD
 
 _CHUNK_FRAMES = 8192  # longer input goes through in pieces, which bounds the working memory
 _FEW_FRAMES = 32  # NumPy runs the channel on this many sooner than a GPU launches its kernels
 
 
-class Link(TextModel[DeepSCConfig]):
+class Link(TextModel[Config]):
     """A trained transmitter and receiver on one engine. The receiver is told each frame's length."""
 
-    config_type = DeepSCConfig
+    config_type = Config
 
     def tokenize(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         """int32 `[frames, positions]` with BOS and EOS, and the text that each frame is part of."""
@@ -93,10 +97,10 @@ class Link(TextModel[DeepSCConfig]):
             require_channel(channel)
         if len(tokens):
             self._check_bucket(len(tokens), search.beam)
-            if (received := self._pipeline.send(tokens, channel, search)) is not None:
-                return received
+            if self._pipeline.can_send(tokens, channel):
+                return self._pipeline.send(tokens, cast(Channel | None, channel), search)
         pieces, given = [], tokens
-        if len(tokens) > _FEW_FRAMES and (channel is None or is_built_in(channel)):
+        if len(tokens) > _FEW_FRAMES and (channel is None or is_built_in(channel, Channel)):
             tokens = self._pipeline.resident(tokens)  # so that the symbols need not leave a GPU
         for start in range(0, max(len(tokens), 1), _CHUNK_FRAMES):
             rows = slice(start, start + _CHUNK_FRAMES)

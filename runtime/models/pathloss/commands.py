@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from runtime import console
-from runtime.bundle import default_path
-from runtime.cli import options
+from runtime.bundle.manifest import default_path
+from runtime.cli import options, program
 from runtime.models.pathloss.files import read_rays
 from runtime.models.pathloss.model import PathLoss
 
-app = console.application()
+app = program.application()
 
 
 @app.command()
@@ -34,7 +34,7 @@ def predict(
     model = PathLoss.load(bundle, engine, precision=precision, threads=threads)
     rays = read_rays(None if file == Path("-") else file, targets=False)
     origin = ["trained on synthetic rays"] if model.config.synthetic else []
-    options.announced(model, *origin, f"{len(rays):,} users", f"{rays.counts.sum():,} rays")
+    model.announce(*origin, f"{len(rays):,} users", f"{rays.counts.sum():,} rays")
     if not len(rays):
         console.note("The file holds no users.")
     loss_db = model.predict(rays)

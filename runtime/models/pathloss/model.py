@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from runtime.arrays import to_numpy
-from runtime.bundle import WEIGHTS, Bundle
-from runtime.engines.base import Runner
+from runtime.bundle import Bundle
+from runtime.bundle.manifest import WEIGHTS
+from runtime.engines.base import Engine
 from runtime.errors import BundleError, InputError, whole_number
 from runtime.models.base import StageModel
 from runtime.models.pathloss.config import BATCH_ROWS, CLASS_DB, LATENT, Config
@@ -42,7 +43,7 @@ class PathLoss(StageModel[Config]):
 
     config_type = Config
 
-    def __init__(self, bundle: Bundle, engine: Runner, passed_over: Iterable[str] = ()) -> None:
+    def __init__(self, bundle: Bundle, engine: Engine, passed_over: Iterable[str] = ()) -> None:
         super().__init__(bundle, engine, passed_over)
         weights = bundle.tensors(WEIGHTS)
         self._references, self._reference_db = (weights[x].astype(np.float32) for x in ("references", "reference_db"))
@@ -95,28 +96,28 @@ class PathLoss(StageModel[Config]):
             features = self._output(self._engine, "generate", latent=latent, label=label)
         return Samples(features * self._scales_s, self._reference_db[nearest(features, self._references)], seed)
 
-    def _for_users(self, rays: Rays, function: Callable[[Runner, Rays], np.ndarray]) -> np.ndarray:
+    def _for_users(self, rays: Rays, function: Callable[[Engine, Rays], np.ndarray]) -> np.ndarray:
         if not isinstance(rays, Rays):
             raise InputError(f"Give Rays, from read_rays or Rays.from_arrays, not a {type(rays).__name__}.")
         self._scope.require_known_unit(rays)
         if not (total := len(rays.fields["delay_s"])):
             return np.empty(0, np.float32)
         # A core for each batch also spreads the making of features, and loses little when other programs are busy.
-        workers = max(1, min(self._workers, total // _LEAST_RAYS))
+        workers = max(1, min(self._engine.workers, total // _LEAST_RAYS))
         return np.concatenate(list(self._spread(function, rays.batches(min(_BATCH_RAYS, -(-total // workers))))))
 
     def _binned(self, rays: Rays) -> np.ndarray:
         return mean_delays(rays) / self._scales_s
 
-    def _predict(self, engine: Runner, rays: Rays) -> np.ndarray:
+    def _predict(self, engine: Engine, rays: Rays) -> np.ndarray:
         if self.config.predictor == "bins":
             return self._output(engine, "predict", features=self._binned(rays))
         powers = np.exp(self._output(engine, "rays", features=ray_features(rays)))
         return self._output(engine, "predict", features=np.log(np.add.reduceat(powers, rays.starts)))
 
-    def _distance(self, engine: Runner, rays: Rays) -> np.ndarray:
+    def _distance(self, engine: Engine, rays: Rays) -> np.ndarray:
         rows = MOST_COSINES // self.config.risk_references if self.device == "cpu" else BATCH_ROWS
         return self._output(engine, "distance", min(rows, BATCH_ROWS), features=self._binned(rays))
 
-    def _output(self, engine: Runner, stage: str, rows: int = BATCH_ROWS, **inputs: np.ndarray) -> np.ndarray:
+    def _output(self, engine: Engine, stage: str, rows: int = BATCH_ROWS, **inputs: np.ndarray) -> np.ndarray:
         return to_numpy(self._in_rows(engine, stage, rows, inputs)[0])

@@ -1,11 +1,10 @@
 """The sorter's command."""
 
-from runtime import console
-from runtime.bundle import default_path
-from runtime.cli import options
+from runtime.bundle.manifest import default_path
+from runtime.cli import options, program
 from runtime.models.sorter.sorter import Sorter
 
-app = console.application()
+app = program.application()
 
 
 @app.command()
@@ -22,6 +21,6 @@ def sort(
     A line, such as "2 1 0 0 2 1", holds as many digits as the model was trained on.
     """
     lines = options.given_texts(text, file)
-    sorter = options.announced(Sorter.load(bundle, engine, precision=precision, threads=threads))
+    sorter = Sorter.load(bundle, engine, precision=precision, threads=threads).announce()
     for line in sorter.stream(lines):
         print(line)

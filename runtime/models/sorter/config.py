@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from runtime.bundle.config import EOS, SequenceConfig
+from runtime.bundle.config import SequenceConfig
+from runtime.text.tokens import EOS
 
 FIRST_DIGIT = EOS + 1  # the token of digit 0; BOS and EOS are never used
 

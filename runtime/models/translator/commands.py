@@ -1,11 +1,11 @@
 """The translator's command."""
 
 from runtime import console
-from runtime.bundle import default_path
-from runtime.cli import options
+from runtime.bundle.manifest import default_path
+from runtime.cli import options, program
 from runtime.models.translator.translator import DEFAULT_SEARCH, Translator
 
-app = console.application()
+app = program.application()
 
 
 @app.command()
@@ -22,6 +22,6 @@ def translate(
     """Translate texts, and print one line for each."""
     texts = options.given_texts(text, file)
     search = options.given_search(beam, length_penalty, DEFAULT_SEARCH)
-    translator = options.announced(Translator.load(bundle, engine, precision=precision, threads=threads))
+    translator = Translator.load(bundle, engine, precision=precision, threads=threads).announce()
     for translation in translator.stream(texts, search.beam, search.length_penalty):
         print(console.printable(translation))

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from runtime.bundle.config import PAD
 from runtime.decoding.search import Search
 from runtime.models.base import TextModel
 from runtime.models.translator.config import Config
 from runtime.text import framing
 from runtime.text.chunking import at_once, chunks
+from runtime.text.tokens import PAD
 
 DEFAULT_SEARCH = Search(beam=4, length_penalty=1.0)
 # White space behind a sentence's last mark, unless that follows a digit or a single letter, as in "3." or "z. B."

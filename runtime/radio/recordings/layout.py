@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from runtime.bundle.config import DeepSCConfig
+from runtime.bundle.config import LinkConfig
 from runtime.errors import InputError, RecordingWarning
 from runtime.frames import Frames
 from runtime.io.arrayfiles import MAX_ARRAY_BYTES
@@ -51,7 +51,7 @@ def require_count(path: Path, frames: int, longest: int = 0) -> None:
         raise InputError(f"{path}: a recording holds at most {most:,} frames. Use several.")
 
 
-def require_fit(path: Path, layout: Layout, identity: str, config: DeepSCConfig) -> None:
+def require_fit(path: Path, layout: Layout, identity: str, config: LinkConfig) -> None:
     """Refuse a layout that this model cannot have transmitted."""
     if layout.model != identity:
         raise InputError(

@@ -9,10 +9,10 @@ import numpy as np
 from runtime.errors import InputError
 from runtime.frames import Frames
 from runtime.io.files import exists
-from runtime.models.deepsc.link import Link
 from runtime.radio.recordings import matrices, sigmf, signal
 from runtime.radio.recordings.layout import Layout, cut, require_fit, warn
 from runtime.radio.recordings.names import files_of, not_found, read_layout
+from runtime.radio.transceiver import Transceiver
 
 _LEAST_FIT = 0.5  # the shipped model's symbols reach it from about 0 dB; shifted ones stay under 0.2
 _OTHER_TYPES = (".sigmf", ".wav", ".txt", ".csv", ".cs8", ".cu8", ".cs16", ".ci16", ".sc16", ".cf64", ".fc64")
@@ -20,7 +20,7 @@ _ADVICE = "Check its type, and remove whatever comes before or after the frames.
 
 
 def read_recording(
-    path: str | PathLike[str], link: Link, *, layout: str | PathLike[str] | None = None, keep_scale: bool = False
+    path: str | PathLike[str], link: Transceiver, *, layout: str | PathLike[str] | None = None, keep_scale: bool = False
 ) -> Frames:
     """The frames in a recording that was made with `link`'s model, at the scale that they were transmitted at.
 
@@ -74,7 +74,7 @@ def _placed(places: Layout, file: sigmf.SampleFile, description: sigmf.Descripti
     return places._replace(starts=places.starts - description.offset)
 
 
-def _checked(path: Path, frames: Frames, link: Link, keep_scale: bool, surplus: str | None) -> Frames:
+def _checked(path: Path, frames: Frames, link: Transceiver, keep_scale: bool, surplus: str | None) -> Frames:
     """`frames` without their gain. A file with `surplus` samples passes only if its frames are clearly in place."""
     if signal.is_misread(frames):
         raise InputError(f"{path} does not hold samples of its stated type and byte order. {surplus or ''}".rstrip())

@@ -100,7 +100,7 @@ def describe(
         "core:datatype": datatype,
         "core:version": "1.2.0",
         "core:recorder": "semlink",
-        "core:description": "DeepSC symbols, one sample each, with an annotation for each frame.",
+        "core:description": "Learned symbols, one sample each, with an annotation for each frame.",
         "core:extensions": [{"name": "semlink", "version": "1.1.0", "optional": True}],
         "semlink:model": layout.model,
         "semlink:seal": BLANK,

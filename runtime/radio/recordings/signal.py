@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from runtime.bundle.config import BOS, EOS, PAD
 from runtime.channels.quantizer import MIN_BITS, Quantizer
 from runtime.frames import Frames
-from runtime.models.deepsc.link import Link
+from runtime.radio.transceiver import Transceiver
+from runtime.text.tokens import BOS, EOS, PAD
 
 _GAIN_FRAMES = 1024
 _FIT_FRAMES = 16
@@ -20,7 +20,7 @@ _ROUNDING = 1e-3  # covers fp16 engines and 16-bit samples
 _COARSE_BITS = range(MIN_BITS, 7)  # a finer quantiser changes the energy by less than _LEAST_GAIN_DB
 
 
-def find_gain(frames: Frames, link: Link) -> float:
+def find_gain(frames: Frames, link: Transceiver) -> float:
     """The one real factor by which the symbols were scaled on their way, or exactly 1 where none can be shown.
 
     A frame is sent with a mean energy of 1, so it arrives with `gain ** 2` plus the noise's.
@@ -51,7 +51,7 @@ def find_gain(frames: Frames, link: Link) -> float:
     return 1.0 if abs(10 * math.log10(signal)) < _LEAST_GAIN_DB else math.sqrt(signal)
 
 
-def _signal_energy(frames: Frames, link: Link) -> tuple[float, int]:
+def _signal_energy(frames: Frames, link: Transceiver) -> tuple[float, int]:
     """The received energy without the noise's, and how many quiet symbols of each frame it rests on.
 
     A trained model spends almost no energy on BOS and EOS, so those symbols show the noise alone. Each frame's quiet
@@ -79,7 +79,7 @@ def _signal_energy(frames: Frames, link: Link) -> tuple[float, int]:
     return float(np.median(np.concatenate(estimates))), count
 
 
-def fit(frames: Frames, link: Link) -> float:
+def fit(frames: Frames, link: Transceiver) -> float:
     """How well some of the frames correlate with the symbols of the tokens that they decode to, from -1 to 1."""
     per_token = link.config.symbols_per_token
     frames = _spread_over(frames, _FIT_FRAMES, per_token)
@@ -107,7 +107,7 @@ def _energies(frames: Frames) -> np.ndarray:
     return np.abs(frames.symbols.astype(np.complex128)) ** 2
 
 
-def _made_up(frames: Frames, link: Link) -> Frames:
+def _made_up(frames: Frames, link: Transceiver) -> Frames:
     """What the link sends for random tokens, in frames of the same lengths."""
     lengths = frames.lengths // link.config.symbols_per_token
     tokens = np.random.default_rng(0).integers(EOS + 1, link.config.vocabulary, (len(lengths), lengths.max()))

@@ -10,17 +10,17 @@ from runtime.arrays import to_numpy
 from runtime.errors import InputError
 from runtime.frames import Frames, require_frames
 from runtime.io.files import exists, replace_files
-from runtime.models.deepsc.link import Link
 from runtime.radio.recordings import matrices, seal, sigmf
 from runtime.radio.recordings.layout import back_to_back, require_fit, warn
 from runtime.radio.recordings.names import Files, files_of, read_layout
 from runtime.radio.recordings.sigmf import DATATYPES, Datatype
+from runtime.radio.transceiver import Transceiver
 
 
 def write_recording(
     path: str | PathLike[str],
     frames: Frames,
-    link: Link,
+    link: Transceiver,
     *,
     datatype: Datatype = "cf32_le",
     sample_rate_hz: float | None = None,

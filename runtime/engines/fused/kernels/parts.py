@@ -112,8 +112,8 @@ def project(h, blocks, vectors, first, count, targets, live, S: tl.constexpr):
 
 @triton.jit
 def embed(table, tokens, positions, S: tl.constexpr):
-    words = tl.load(at(table.tokens, tokens, S.lanes, S.lanes)).to(tl.float32)
-    return words * (S.width**0.5) + tl.load(at(table.positions, positions, S.lanes, S.lanes))
+    embedded = tl.load(at(table.tokens, tokens, S.lanes, S.lanes)).to(tl.float32)
+    return embedded * (S.width**0.5) + tl.load(at(table.positions, positions, S.lanes, S.lanes))
 
 
 @triton.jit

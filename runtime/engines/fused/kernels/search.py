@@ -6,11 +6,11 @@ Each kernel fills the `tally` of the pass that follows it, and clears the `spent
 import triton
 import triton.language as tl
 
-from runtime.bundle import config
 from runtime.engines.fused.kernels import parts
+from runtime.text import tokens as token_ids
 
-BOS = tl.constexpr(config.BOS)
-EOS = tl.constexpr(config.EOS)
+BOS = tl.constexpr(token_ids.BOS)
+EOS = tl.constexpr(token_ids.EOS)
 NO_TOKEN = tl.constexpr(-(2**63))
 TOKEN_BITS = tl.constexpr(20)
 

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from runtime.arrays import Array, power_of_two, resized, to_numpy, to_pairs
-from runtime.bundle import GOLDEN, WEIGHTS, Bundle
-from runtime.bundle.config import PEAK_VALUE, Precision
+from runtime.bundle import Bundle
+from runtime.bundle.config import PEAK_VALUE
+from runtime.bundle.manifest import GOLDEN, WEIGHTS
 from runtime.channels.noise import signed
 from runtime.channels.unequalized import RandomMixture, RiceanGain, SymbolChannel, UniformGain
-from runtime.engines.cuda.gpu import open_gpu, to_tensor
-from runtime.engines.fused.support import interpreted
-from runtime.errors import EngineUnavailableError, ParityError
+from runtime.engines.fused import interpreted
+from runtime.engines.fused.base import TritonEngine, kernel_device
+from runtime.errors import ParityError
 from runtime.models.autoencoder.adaptation import Call, Trained
 from runtime.models.autoencoder.config import FITTED_COMPONENTS, LEAST_PROBABILITY, Config
 from runtime.models.autoencoder.gaussians import term_indices
@@ -58,11 +59,11 @@ def shape_of(config: Config, stage: str) -> Shape:
     )
 
 
-class Launcher:
+class Launcher(TritonEngine):
     """Runs the stages, and whole links. The decoder's second layer takes fp16, and all else is fp32."""
 
     def __init__(self, config: Config, weights: Mapping[str, np.ndarray], gpu: torch.device) -> None:
-        self._gpu, self.device = gpu, gpu.type
+        super().__init__(gpu)
         self._shapes = {stage: shape_of(config, stage) for stage in ("decode", "estimate", "classify")}
         shape = self._shapes["estimate"]
         first = np.vstack([weights["decoder.hidden.weight"], weights["decoder.hidden.bias"]])
@@ -78,9 +79,6 @@ class Launcher:
         )
         self._unused = {kind: self._new(1, kind=kind) for kind in (torch.float32, torch.int32, torch.int64)}
         self._laws: WeakKeyDictionary[SymbolChannel, list[Tensor]] = WeakKeyDictionary()
-
-    def asarray(self, array: Array) -> Tensor:
-        return to_tensor(array, self._gpu).contiguous()
 
     def run(self, stage: str, **inputs: Tensor) -> Sequence[Tensor]:
         values, shape = inputs.pop("values"), self._shapes[stage]
@@ -115,7 +113,7 @@ class Launcher:
         return total
 
     def _new(self, *shape: int, kind: torch.dtype = torch.int32) -> Tensor:
-        return torch.empty(shape, dtype=kind, device=self._gpu)
+        return torch.empty(shape, dtype=kind, device=self.gpu)
 
     def _real(self, array: np.ndarray) -> Tensor:
         return self.asarray(array.astype(np.float32))
@@ -144,7 +142,7 @@ class Launcher:
         tables = call.inputs.get("table", real), call.inputs.get("moves", call.inputs.get("scale", real))
         seed, parts = (0, 1) if channel is None else (signed(channel.seed), law[2].shape[1])
         numbers = count, seed, first, source.value, parts, int("scores" in arrays)
-        with torch.cuda.device(self._gpu.index if self.device == "cuda" else -1):
+        with torch.cuda.device(self.gpu.index if self.device == "cuda" else -1):
             kernel.link[(-(-count // shape.block),)](
                 *ports.values(),
                 *law,
@@ -157,22 +155,7 @@ class Launcher:
                 enable_fp_fusion=True,
             )
 
-
-class FusedAutoencoder(Launcher):
-    """The `fused` engine of a bundle."""
-
-    name = "fused"
-    precision: Precision = "fp16"
-
-    def __init__(self, bundle: Bundle, device: str | None = None) -> None:
-        gpu = torch.device("cpu") if interpreted() else open_gpu(device)
-        if not interpreted() and torch.cuda.get_device_capability(gpu) < (8, 0):
-            raise EngineUnavailableError("it needs a GPU of compute capability 8.0 or later.")
-        config, weights = bundle.config(Config), bundle.tensors(WEIGHTS)
-        super().__init__(config, weights, gpu)
-        self._check_channels(bundle, Trained(config, weights))
-
-    def _check_channels(self, bundle: Bundle, trained: Trained) -> None:
+    def check_channels(self, bundle: Bundle, trained: Trained) -> None:
         """The golden outputs vouch for the receivers. Behind each, the kernel's channels must equal NumPy's."""
         golden, points, first = bundle.tensors(GOLDEN), trained.points, 2**40 + 3
         gain = {"noise_deviation": math.sqrt(trained.mixture.energy() / points.shape[1]) / 3}
@@ -195,6 +178,14 @@ class FusedAutoencoder(Launcher):
                 counted = self.count_errors(call, channel, first, len(messages))
                 if (found != expected).mean() > 0.02 or counted != (found != messages).sum():
                     raise ParityError(
-                        f"The fused engine's {channel.name} channel or its error count is wrong in stage {stage}, "
-                        "so it will not run. Choose another engine."
+                        f"The {self.name} engine's {type(channel).__name__} or its error count is wrong "
+                        f"in stage {stage}, so it will not run. Choose another engine."
                     )
+
+
+def checked_launcher(bundle: Bundle, device: str | None) -> Launcher:
+    config = bundle.config(Config)
+    weights = bundle.tensors(WEIGHTS)
+    launcher = Launcher(config, weights, kernel_device(device))
+    launcher.check_channels(bundle, Trained(config, weights))
+    return launcher
