@@ -20,12 +20,12 @@ test: .venv/.dev-installed lint
 
 test-gpu: .venv/.dev-installed
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch sees no GPU.')"
-	$(BIN)/python -m pytest tests/test_parity.py tests/test_fused.py tests/test_device.py
+	$(BIN)/python -m pytest tests/runtime/engines
 
 # The blocks against GNU Radio itself, in an environment of its own with no PyTorch.
 test-gnuradio: $(RADIO)/.installed .venv/.installed
 	$(BIN)/python -m export deepsc --out $(RADIO)/bundle
-	SEMLINK_GNURADIO_BUNDLE=$(RADIO)/bundle $(RADIO)/bin/python -m pytest --noconftest tests/test_gnuradio.py
+	SEMLINK_GNURADIO_BUNDLE=$(RADIO)/bundle $(RADIO)/bin/python -m pytest --noconftest tests/runtime/adapters/test_gnuradio.py
 
 bench-pytest: .venv/.dev-installed
 	$(BIN)/python -m pytest tests/benchmarks

@@ -29,7 +29,7 @@ from runtime.channels.constellations import qam
 from runtime.models.autoencoder import regions
 from tests.conftest import ROOT, command, open_model
 from tests.models import autoencoder
-from tests.test_autoencoder_learning import TYPES, typed
+from tests.reference.models.test_autoencoder_learning import TYPES, typed
 
 MESSAGES = np.arange(200) % 16
 PAGE = (ROOT / "docs/autoencoder.md").read_text("utf-8")

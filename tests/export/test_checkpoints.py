@@ -28,7 +28,7 @@ from runtime.models.deepsc.config import Config
 from runtime.text.tokens import BOS, EOS
 from tests.conftest import ROOT
 from tests.public_format import plain_link, position_table, random_checkpoint, write_vocabulary
-from tests.test_text import MakesFolder
+from tests.runtime.text.test_text import MakesFolder
 
 TENSORS = random_checkpoint(words=20, width=8, hidden=4, layers=(1, 1))
 ENCODER_TABLE, DECODER_TABLE = "encoder.pos_encoding.pe", "decoder.pos_encoding.pe"

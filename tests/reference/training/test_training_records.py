@@ -19,9 +19,9 @@ from reference.training.settings import choose_settings, content_hash
 from reference.training.splits import is_held_out
 from runtime import InputError
 from tests.conftest import RELEASED
+from tests.export.test_export import contents
 from tests.public_format import write_vocabulary
-from tests.test_export import contents
-from tests.test_trainer import stop_at_checkpoint
+from tests.reference.training.test_trainer import stop_at_checkpoint
 
 LINES = "".join(f"This is sentence number {i}.\n" for i in range(20))
 

@@ -26,7 +26,7 @@ from runtime.bundle import Bundle
 from runtime.channels import Channel
 from runtime.channels.noise import complex_normal
 from runtime.channels.table import channels_of
-from tests.test_trainer import TINY
+from tests.reference.training.test_trainer import TINY
 
 LINES = [f"The {noun} of Zoë is number {i}, we hear!" for i, noun in enumerate(["vote", "report", "debate"] * 4)]
 

@@ -20,7 +20,7 @@ from gnuradio import channels, gr, pdu
 from runtime import InputError, Link
 from runtime.adapters.gnuradio import BLOCKS_PATH, FRAME, IN, Receiver, Transmitter, pdu_text, text_pdu
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[3]
 BUNDLE = Path(os.environ["SEMLINK_GNURADIO_BUNDLE"]).absolute()
 LONG = "We agree, and " * 20 + "that is all."
 TEXTS = ["The vote will take place tomorrow.", LONG, "Pay 512.75 EUR to Zoë by 3 May!"]

@@ -17,7 +17,7 @@ from runtime import BundleError, InputError, ParityError
 from runtime.bundle import Bundle
 from tests.conftest import ROOT
 from tests.public_format import random_checkpoint, write_vocabulary
-from tests.test_text import MakesFolder
+from tests.runtime.text.test_text import MakesFolder
 
 TENSORS = random_checkpoint()
 
