@@ -39,12 +39,11 @@ def _sionna_pairs(link: Link, texts: list[str], noisy: Frames) -> Iterator[Pair]
     from runtime.adapters.sionna import Receiver, Transmitter
 
     device = "cpu" if link.device == "cpu" else f"cuda:{torch.cuda.current_device()}"
-    transmitter, receiver = Transmitter(link, device=device), Receiver(link, device=device)
+    transmitter = Transmitter(link, device=device)
+    receiver = Receiver(link, device=device)
     tokens = link.tokenize(texts)[0]
-    ids, tensors = (
-        torch.as_tensor(tokens, device=device),
-        noisy.with_symbols(torch.as_tensor(noisy.symbols, device=device)),
-    )
+    ids = torch.as_tensor(tokens, device=device)
+    tensors = noisy.with_symbols(torch.as_tensor(noisy.symbols, device=device))
     bare_ids, bare_frames = (tokens, noisy) if device == "cpu" else (ids, tensors)
     yield Pair("Sionna transmitter, texts", lambda: link.transmit(texts), lambda: transmitter(texts))
     yield Pair("Sionna transmitter, tokens", lambda: link.transmit_tokens(bare_ids), lambda: transmitter(ids))
@@ -57,7 +56,9 @@ def _gnuradio_pairs(link: Link, texts: list[str], noisy: Frames) -> Iterator[Pai
 
     from runtime.adapters.gnuradio import Receiver, Transmitter, text_pdu
 
-    transmitter, receiver, messages = Transmitter(link), Receiver(link), list(map(text_pdu, texts))
+    transmitter = Transmitter(link)
+    receiver = Receiver(link)
+    messages = list(map(text_pdu, texts))
     received = [
         pmt.cons(pmt.car(sent), pmt.init_c32vector(length, row[:length].tolist()))
         for sent, row, length in zip(transmitter.process(messages), noisy.symbols, noisy.lengths.tolist(), strict=True)
@@ -79,7 +80,8 @@ def _print_growth(link: Link, lines: list[str], calls: int) -> None:
     """Transmit and receive by turns, never the same text twice."""
     import psutil
 
-    channel, step = AWGN(_SNR_DB, seed=0), max(calls // 10, 1)
+    channel = AWGN(_SNR_DB, seed=0)
+    step = max(calls // 10, 1)
     for number, line in enumerate(islice(cycle(lines), calls // 2), 1):
         link.receive(channel(link.transmit([f"{number} {' '.join(line.split()[: number % 6])}"])))
         if number % step == 0:

@@ -28,7 +28,8 @@ def checked_graphs(model: Network, precision: Precision, traces: Traces) -> tupl
 
     int8 and fp32 share their `traces`.
     """
-    expected, dtype = model.golden(), DTYPES.get(precision, torch.float32)
+    expected = model.golden()
+    dtype = DTYPES.get(precision, torch.float32)
     calls = checks.record_calls(model, expected)
     feeds = checks.calibration_inputs(model) if precision == "int8" else {}
     typed = model.typed(dtype)

@@ -62,7 +62,8 @@ def _cached_attention(inputs: Inputs, causal: bool) -> RewriteRule:
         return _attention(op, queries, keys, values, mask), keys, values
 
     def replacement(op: Any, rows: Any, keys: Any, values: Any, mask: Any) -> Any:
-        slots, heads = inputs["slots"], keys.shape[1]
+        slots = inputs["slots"]
+        heads = keys.shape[1]
         first, last = (op.Gather(slots, op.Constant(value_int=end), axis=1) for end in (0, -1))
         count = op.Add(op.Sub(last, first), _one(op))
         room = op.Cast(op.Shape(inputs["cache_0"], start=2, end=3), to=ir.DataType.INT32)
@@ -87,11 +88,11 @@ def _attention_to_memory(inputs: Inputs, stepped: bool) -> RewriteRule:
         return _attention(op, _by_head(op, rows), keys, values, ANY_VALUE)
 
     def replacement(op: Any, rows: Any, keys: Any, values: Any) -> Any:
-        queries, lengths, heads = _by_sequence(op, inputs, rows), inputs["lengths"], keys.shape[1]
-        operands, settings = (
-            (queries, keys, values, None, lengths),
-            {"num_heads": heads, "mask_filter_value": MASK_VALUE},
-        )
+        queries = _by_sequence(op, inputs, rows)
+        lengths = inputs["lengths"]
+        heads = keys.shape[1]
+        operands = (queries, keys, values, None, lengths)
+        settings = {"num_heads": heads, "mask_filter_value": MASK_VALUE}
         if not (stepped and _can_group(keys)):
             return op.MultiHeadAttention(*operands, **settings, **_OWN)
         batch, window = (op.Shape(inputs["tokens"], start=axis, end=axis + 1) for axis in (0, 1))

@@ -16,7 +16,8 @@ def require_builder() -> None:
 
 def build_plans(bundle: Bundle) -> set[Path]:
     """Build plans for the current GPU, or with none, portable ones. Returns where they are."""
-    gpu, folders = open_gpu(None) if torch.cuda.is_available() else None, set()
+    gpu = open_gpu(None) if torch.cuda.is_available() else None
+    folders = set()
     for precision in bundle.manifest.graphs:
         if precision != "int8":
             plans = plans_for(bundle.manifest.architecture, precision, gpu)

@@ -54,7 +54,8 @@ class Frames:
         return xp.astype(values, xp.int32, copy=False)
 
     def _variance(self) -> Array:
-        xp, shape = namespace(self.symbols), tuple(self.symbols.shape)
+        xp = namespace(self.symbols)
+        shape = tuple(self.symbols.shape)
         values = like(named_array("noise_variance", self.noise_variance), self.symbols)
         if tuple(values.shape) not in ((), shape[:1], shape, (len(self), 1)):
             raise InputError(

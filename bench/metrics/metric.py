@@ -55,7 +55,8 @@ class Metric:
                 above, below = (self.value(totals | {name: totals[name] + sign * step}) for sign in (1, -1))
                 slopes[i] = (above - below) / (2 * step)
         scatter = tally.products - np.outer(tally.sums, tally.sums) / tally.count
-        spread, size = slopes @ scatter @ slopes, np.abs(slopes) @ np.abs(tally.products) @ np.abs(slopes)
+        spread = slopes @ scatter @ slopes
+        size = np.abs(slopes) @ np.abs(tally.products) @ np.abs(slopes)
         return 0.0 if spread <= 1e-12 * size else float(spread) * tally.count / (tally.count - 1)
 
     def _bounds(self, value: float, variance: float, count: int) -> tuple[float, float]:

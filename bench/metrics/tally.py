@@ -44,7 +44,8 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         peaks = {name: max(value, other.peaks[name]) for name, value in self.peaks.items()}
-        sums, products = self.sums + other.sums, self.products + other.products
+        sums = self.sums + other.sums
+        products = self.products + other.products
         return Tally(self.count + other.count, self.names, sums, products, peaks, self.examples + other.examples)
 
     def to_json(self) -> dict[str, Any]:

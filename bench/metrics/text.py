@@ -64,13 +64,15 @@ class References:
     def _matches(self, words: Vocabulary) -> np.ndarray:
         """`[orders, sentences]`: each hypothesis's n-grams, counted at most as often as its reference has them."""
         places, left = words.positions()
-        starts, matches = np.arange(len(places)), []
+        starts = np.arange(len(places))
+        matches = []
         for n, (distinct, counts, owners) in zip(ORDERS, self._index, strict=True):
             room = left[starts] >= n
             starts, keys = starts[room], places[room] << 32 | words.ids[starts[room] + n - 1]
             places = np.searchsorted(distinct, keys)
             found = distinct[places] == keys
-            starts, places = starts[found], places[found]
+            starts = starts[found]
+            places = places[found]
             clipped = np.minimum(np.bincount(places, minlength=len(counts)), counts)
             matches.append(np.bincount(owners, clipped, len(self.counts)))
         return np.array(matches, np.float64)
@@ -86,7 +88,8 @@ class References:
         """
         if len(hypotheses.counts) != len(self.counts):
             raise InputError(f"There are {len(hypotheses.counts):,} hypotheses for {len(self.counts):,} references.")
-        matches, orders = self._matches(hypotheses), np.array(ORDERS)[:, None]
+        matches = self._matches(hypotheses)
+        orders = np.array(ORDERS)[:, None]
         length, wanted = (self.counts, hypotheses.counts) if swapped else (hypotheses.counts, self.counts)
         precisions = matches / np.maximum(length - orders + 1, 1)
         brevity = np.exp(np.minimum(1 - wanted / np.maximum(length, 1), 0))

@@ -49,7 +49,8 @@ class Standard:
 
     def answers(self, tokens: np.ndarray, case: Case) -> tuple[Frames, Frames, np.ndarray]:
         """The sent frames, the received ones, and their tokens."""
-        sent, channel = self._link.transmit_tokens(tokens), case.make_channel()
+        sent = self._link.transmit_tokens(tokens)
+        channel = case.make_channel()
         received = channel(sent) if channel else sent
         return sent, received, self._link.receive_tokens(received, case.beam)
 

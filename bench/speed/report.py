@@ -44,7 +44,8 @@ def _table(title: str, first: str, *columns: str) -> Table:
 
 
 def _cells(system: Row, sizes: list[str]) -> list[str]:
-    batches, parity = system["batches"], system["parity"]
+    batches = system["batches"]
+    parity = system["parity"]
     latency = [_duration(batches["1"][key]) if "1" in batches else "-" for key in ("p50_s", "p99_s")]
     rates = [f"{batches[size]['frames_per_s']:,.0f}" if size in batches else "-" for size in sizes]
     memory = f"{system['peak_host_bytes'] / 1e6:,.0f}" + (

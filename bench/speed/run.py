@@ -90,7 +90,8 @@ def _measure(workers: Sequence[Worker], options: Options) -> list[_Measured]:
 
 def run_benchmark(bundle: Path, frames: np.ndarray, options: Options) -> dict[str, Any]:
     """The results, as they are written to JSON."""
-    standard, most = Standard(bundle), 8192 if best_device() == "cuda" else 256
+    standard = Standard(bundle)
+    most = 8192 if best_device() == "cuda" else 256
     answers = {case: standard.answers(frames_of(case, frames)[: most // case.beam], case) for case in options.cases}
     plan = Plan(bundle, frames, options.batch_sizes, {case: answers[case][1] for case in options.cases})
     workers = _workers(plan, options)

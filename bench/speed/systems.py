@@ -77,7 +77,9 @@ class TimedLink:
     """One of our engines, called as a user would: NumPy tokens in, NumPy tokens out."""
 
     def __init__(self, link: Link) -> None:
-        self.link, self.precision, self.device = link, link.precision, link.device
+        self.link = link
+        self.precision = link.precision
+        self.device = link.device
 
     def variants(self, case: Case, batch: int, steps: int) -> Sequence[Send]:
         channel = case.make_channel()

@@ -22,7 +22,8 @@ def _rate(send: Callable[[list[str]], object], lines: Sequence[str], count: int,
 
 
 def time_texts(bundle: Path, spec: Spec, lines: Sequence[str], count: int) -> None:
-    link, case = open_link(bundle, spec), Case()
+    link = open_link(bundle, spec)
+    case = Case()
     on_gpu = link.device == "cuda"
     with warnings.catch_warnings(action="ignore", category=LossyTextWarning):
         ours = _rate(

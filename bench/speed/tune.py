@@ -60,7 +60,8 @@ def _link(path: Path, candidate: Candidate) -> Link:
 def _outputs(path: Path, candidate: Candidate, tokens: np.ndarray, received: Frames) -> tuple[np.ndarray, np.ndarray]:
     """The symbols that are sent and the tokens that are decoded. It also leaves the kernels in Triton's cache."""
     link = _link(path, candidate)
-    symbols, decoded = [], []
+    symbols = []
+    decoded = []
     for rows in islice(batches(np.arange(len(tokens)), candidate.batch), -(-len(tokens) // candidate.batch)):
         symbols.append(link.transmit_tokens(tokens[rows]).symbols)
         decoded.append(link.receive_tokens(Frames(received.symbols[rows], received.lengths[rows]), candidate.beam))
@@ -77,7 +78,8 @@ def tune_settings(path: Path, frames: np.ndarray) -> None:
     print(f"{'batch':>5} {'beam':>4} {'same':>6} {'us, 12 dB':>10} {'us, 0 dB':>10}  setting")
     defaults_failed = False
     for candidate, check in zip(CANDIDATES, checks, strict=True):
-        head, name = f"{candidate.batch:5} {candidate.beam:4}", candidate.changes or "the defaults"
+        head = f"{candidate.batch:5} {candidate.beam:4}"
+        name = candidate.changes or "the defaults"
         crash = check.exception()
         parity = None if crash else compare(standard, answers[candidate.beam], "fp16", *check.result(), candidate.beam)
         if not (parity and parity.passed):

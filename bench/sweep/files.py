@@ -45,7 +45,8 @@ def format_table(rows: Sequence[Row], metrics: Sequence[Metric]) -> str:
     """The printed metrics, each with the longer side of its interval."""
 
     def metric_text(row: Row, metric: Metric) -> str:
-        value, style = row[metric.name], ".2e" if metric.scale == "log" else ".3f"
+        value = row[metric.name]
+        style = ".2e" if metric.scale == "log" else ".3f"
         if metric.interval is None:
             return f"{value:.2f}"
         reach = max(row[f"{metric.name}_high"] - value, value - row[f"{metric.name}_low"])

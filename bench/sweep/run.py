@@ -50,7 +50,8 @@ def run_sweep(
     With `out`, results go to that folder, and a sweep that was begun there is resumed.
     `progress` shows notes and a bar on standard error.
     """
-    folder, note = None if out is None else Path(out), console.note if progress else lambda _: None
+    folder = None if out is None else Path(out)
+    note = console.note if progress else lambda _: None
     require_runner(scheduler)
     kind = find_study(settings.bundles)
     check_settings(kind, settings, folder)

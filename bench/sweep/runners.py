@@ -71,7 +71,8 @@ class LocalRunner:
             with taking(turn):
                 keep(task, perform(self._study, self._cells[task.cell], task.part, tasks[task]))
 
-        unseeded, order = {spec.name for spec in self._study.settings.channels if not spec.seeded}, turns()
+        unseeded = {spec.name for spec in self._study.settings.channels if not spec.seeded}
+        order = turns()
         places = [next(order) if self._cells[task.cell].channel in unseeded else None for task in tasks]
         lanes = self._study.lanes
         pool = ThreadPoolExecutor(lanes)

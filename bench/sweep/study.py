@@ -128,7 +128,8 @@ class Study(ABC):
 
     def channel(self, cell: Cell, repeat: int, first_frame: int) -> AnyChannel:
         """The channel for the frames from `first_frame` on. All cells meet the same draws, scaled to their SNR."""
-        spec, first_frame = self._channel_specs[cell.channel], repeat * _REPEAT_STRIDE + first_frame
+        spec = self._channel_specs[cell.channel]
+        first_frame = repeat * _REPEAT_STRIDE + first_frame
         if spec.kind is not None:
             return self.named_channel(spec.kind, cell.snr_db, first_frame)
         channel = watched(spec.custom(cell.snr_db, self.settings.seed, first_frame))

@@ -19,13 +19,17 @@ class _Blockwise(torch.autograd.Function):
         context: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float
     ) -> Tensor:
         size = min(len(hidden), max(128, _BLOCK_LOGITS // len(weight)))
-        scratch, loss = hidden.new_empty(size, len(weight)), hidden.new_zeros(())
-        to_hidden, to_weight, to_bias = torch.empty_like(hidden), torch.zeros_like(weight), torch.zeros_like(bias)
+        scratch = hidden.new_empty(size, len(weight))
+        loss = hidden.new_zeros(())
+        to_hidden = torch.empty_like(hidden)
+        to_weight = torch.zeros_like(weight)
+        to_bias = torch.zeros_like(bias)
         for x, wanted, to_x in zip(
             hidden.split(size), targets[:, None].split(size), to_hidden.split(size), strict=True
         ):
             logits = torch.addmm(bias, x, weight.T, out=scratch[: len(x)])
-            peak, right = logits.amax(1, keepdim=True), logits.gather(1, wanted)
+            peak = logits.amax(1, keepdim=True)
+            right = logits.gather(1, wanted)
             aimed = right.lerp(logits.mean(1, keepdim=True), smoothing) if smoothing else right
             shares = logits.sub_(peak).clamp_min_(-50).exp_()  # denormal numbers would slow the products tenfold
             total = shares.sum(1, keepdim=True)
@@ -53,5 +57,6 @@ def token_loss(output: nn.Linear, hidden: Tensor, targets: Tensor, smoothing: fl
     if hidden.device.type != "cpu" or not torch.is_grad_enabled():
         return functional.cross_entropy(output(hidden), targets, ignore_index=PAD, label_smoothing=smoothing)
     if not (real := targets != PAD).all():
-        hidden, targets = hidden[real], targets[real]
+        hidden = hidden[real]
+        targets = targets[real]
     return _Blockwise.apply(hidden, output.weight, output.bias, targets, smoothing) / len(targets)

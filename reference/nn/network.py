@@ -66,7 +66,8 @@ class Network(nn.Module):
     def golden(self) -> dict[str, np.ndarray]:
         """What an engine must reproduce before it may run."""
         with seeded(1):
-            stages, examples = self.stages(), self.examples()
+            stages = self.stages()
+            examples = self.examples()
             return pack_calls({name: (x, stages[name].function(**x)) for name, x in examples.items()})
 
     def check(self, engine: StageEngine, expected: Mapping[str, np.ndarray]) -> None:

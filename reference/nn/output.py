@@ -21,7 +21,8 @@ class OutputLayer:
     """Scores every token for `hidden[rows, width]`."""
 
     def __init__(self, layer: nn.Linear) -> None:
-        self._all, self._last = _in_blocks(layer.weight, layer.bias), layer.out_features - 1
+        self._all = _in_blocks(layer.weight, layer.bias)
+        self._last = layer.out_features - 1
 
     def draft(self, hidden: Tensor) -> Tensor:
         """A token that is likely to be each row's best."""

@@ -19,7 +19,8 @@ from runtime.engines.graphs import PRUNED, UPDATED
 from runtime.engines.staged import StageEngine
 from runtime.text.tokens import EOS, PAD
 
-FRAME, WINDOW = ("batch", "length"), ("batch", "window")
+FRAME = ("batch", "length")
+WINDOW = ("batch", "window")
 _CERTAIN = 0.6  # a half, and room for rounding
 
 
@@ -76,11 +77,14 @@ class SequenceNetwork(Network):
 
     def decoder_stages(self) -> dict[str, Stage]:
         """`decode`, and behind an encoder `extend`."""
-        prompted, output = self.config.source == "prompt", output_layer(self.output, self.shortlist)
-        memory, cache = {} if prompted else self.layer_axes("memory", "length"), self.layer_axes("cache", "cached")
+        prompted = self.config.source == "prompt"
+        output = output_layer(self.output, self.shortlist)
+        memory = {} if prompted else self.layer_axes("memory", "length")
+        cache = self.layer_axes("cache", "cached")
 
         def advance(tokens: Tensor, positions: Tensor, slots: Tensor, visible: Tensor, **state: Tensor) -> Tensor:
-            cross_attention, mask = _keys_values(state, list(memory)), additive_mask(visible, self.dtype)
+            cross_attention = _keys_values(state, list(memory))
+            mask = additive_mask(visible, self.dtype)
             memory_mask = self._memory_mask(cross_attention, state.get("lengths"))
             return self.decoder(
                 tokens, positions, mask, cross_attention, memory_mask, _keys_values(state, list(cache)), slots
@@ -94,7 +98,8 @@ class SequenceNetwork(Network):
             ranked = (x.reshape(batch, beam, beam) for x in output.rank(advance(**inputs), beam))
             return *ranked, *(inputs[name] for name in cache)
 
-        updated, inner = {UPDATED + name: axes for name, axes in cache.items()}, (*memory, *cache)
+        updated = {UPDATED + name: axes for name, axes in cache.items()}
+        inner = (*memory, *cache)
         step: dict[str, Axes] = {
             **dict.fromkeys(("tokens", "positions", "slots"), WINDOW),
             "visible": (*WINDOW, "cached"),
@@ -117,9 +122,11 @@ class SequenceNetwork(Network):
         """
         with seeded(1):
             tokens, source = self.synthetic_inputs(wide=False)
-            memory, prompted = self.cross_attention(source), self.config.source == "prompt"
+            memory = self.cross_attention(source)
+            prompted = self.config.source == "prompt"
             decoded = tokens if prompted else tokens[:, :1]
-            margin, score = torch.full(decoded.shape, torch.inf), torch.zeros(len(tokens))
+            margin = torch.full(decoded.shape, torch.inf)
+            score = torch.zeros(len(tokens))
             while decoded.shape[1] < self.config.max_tokens:
                 hidden = self.hidden(decoded, memory, (tokens != PAD).sum(1)).unflatten(0, decoded.shape)
                 logits, ranked = self.output(hidden[:, -1]).log_softmax(1).topk(2)
@@ -136,7 +143,8 @@ class SequenceNetwork(Network):
 
     def sample_runs(self, engine: StageEngine, expected: Mapping[str, np.ndarray]) -> Iterator[None]:
         """A batch first, and then one frame of the least length."""
-        tokens, source = expected["tokens"], expected["received"]
+        tokens = expected["tokens"]
+        source = expected["received"]
         least = tokens.shape[1] if self.config.source == "prompt" else 2
         for part in np.s_[:, :], np.s_[:1, :least]:
             yield from self._uses(engine, tokens[part], source[part], 1)
@@ -148,7 +156,8 @@ class SequenceNetwork(Network):
             pass
 
     def _uses(self, engine: StageEngine, tokens: np.ndarray, source: np.ndarray, stride: int) -> Iterator[None]:
-        pipeline, lengths = engine.pipeline(self.config), (tokens != PAD).sum(1, dtype=np.int32)
+        pipeline = engine.pipeline(self.config)
+        lengths = (tokens != PAD).sum(1, dtype=np.int32)
         if self.config.source == "symbols":
             pipeline.transmit(tokens)
         pipeline.receive(source, lengths, Search())

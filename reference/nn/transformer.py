@@ -52,7 +52,8 @@ class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         if not (self.training and self.p and input.is_cpu):
             return super().forward(input)
-        dropped, count = max(1, round(256 * self.p)), input.numel()
+        dropped = max(1, round(256 * self.p))
+        count = input.numel()
         draws = torch.empty(-(-count // 8), dtype=torch.int64).random_(-(2**63), None).view(torch.uint8)[:count]
         return input * draws.view_as(input).to(input.dtype).ge_(dropped).mul_(256 / (256 - dropped))
 

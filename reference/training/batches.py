@@ -9,7 +9,9 @@ class Shuffled:
     """Epochs over `count` samples, each in a new order and in batches of about `batch`."""
 
     def __init__(self, count: int, batch: int, seed: int) -> None:
-        self.count, self.seed, self.steps_per_epoch = count, seed, -(-count // batch)
+        self.count = count
+        self.seed = seed
+        self.steps_per_epoch = -(-count // batch)
         self._epoch = -1
         self._batches: list[np.ndarray] = []
 

@@ -35,7 +35,8 @@ def train(
     **flags: Any,
 ) -> None:
     """Train `model` and write its bundle to `out`. `flags` are its settings, as on the command line."""
-    settings, out = choose_settings(model, preset, Path(config) if config else None, flags), Path(out)
+    settings = choose_settings(model, preset, Path(config) if config else None, flags)
+    out = Path(out)
     with ExitStack() as stack:
         place = stack.enter_context(_placed(device))
         folder = Folder(

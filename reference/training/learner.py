@@ -18,7 +18,9 @@ class Learner:
     """Nothing in a step waits for a GPU."""
 
     def __init__(self, task: Task, schedule: Schedule, device: torch.device, processes: int = 1) -> None:
-        self.task, self._schedule, self._device = task.to(device).train(), schedule, device
+        self.task = task.to(device).train()
+        self._schedule = schedule
+        self._device = device
         self._parameters = [parameter for parameter in task.parameters() if parameter.requires_grad]
         self._optimizer = schedule.build(self._parameters)
         self._loss: nn.Module = task if processes == 1 else DistributedDataParallel(task, find_unused_parameters=True)

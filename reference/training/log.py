@@ -26,7 +26,8 @@ def as_plot(rows: Sequence[Row]) -> bytes:
     lines: dict[str, dict[str, list[tuple[int, float]]]] = {name: {} for name in _columns(rows)[2:]}
     total, reached = 0, dict.fromkeys((row["phase"] for row in rows), 0)
     for row in rows:
-        total, reached[row["phase"]] = total + row["step"] - reached[row["phase"]], row["step"]
+        total = total + row["step"] - reached[row["phase"]]
+        reached[row["phase"]] = row["step"]
         for name in lines.keys() & row.keys():
             lines[name].setdefault(row["phase"].rstrip("0123456789 -_"), []).append((total, row[name]))
     figure = Figure((4 * len(lines), 3.2), layout="constrained")

@@ -33,7 +33,9 @@ class Run:
     def __init__(
         self, seed: int = 0, device: str | torch.device = "cpu", folder: Folder | None = None, quiet: bool = True
     ) -> None:
-        self.seed, self.device, self._folder = seed, torch.device(device), folder
+        self.seed = seed
+        self.device = torch.device(device)
+        self._folder = folder
         joined = torch.distributed.is_available() and torch.distributed.is_initialized()
         self.rank, self.processes = (
             (torch.distributed.get_rank(), torch.distributed.get_world_size()) if joined else (0, 1)
@@ -70,7 +72,8 @@ class Run:
         pairs = [(task, schedule), *filter(None, [companion])]
         learners = [Learner(*pair, self.device, self.processes) for pair in pairs]
         tensors, facts = self._checkpoint(phase) or ({}, {"rows": [], "best": {}})
-        best, rows = under("best.", tensors), facts["rows"]
+        best = under("best.", tensors)
+        rows = facts["rows"]
         done = rows[-1]["step"] if rows else 0
         for i, learner in enumerate(learners if 0 < done < schedule.steps else []):
             learner.restore(under(f"{i}.", tensors))

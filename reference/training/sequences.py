@@ -64,7 +64,9 @@ def validate_tokens(
     totals = torch.zeros(3)
     for rows in np.array_split(order, -(-len(order) // 64)):
         states, wanted = hidden(rows)
-        logits, wanted = output(states[wanted != PAD]), wanted[wanted != PAD]
-        wrong, loss = (logits.argmax(1) != wanted).sum(), functional.cross_entropy(logits, wanted, reduction="sum")
+        logits = output(states[wanted != PAD])
+        wanted = wanted[wanted != PAD]
+        wrong = (logits.argmax(1) != wanted).sum()
+        loss = functional.cross_entropy(logits, wanted, reduction="sum")
         totals += torch.tensor([wrong, loss, len(wanted)])
     return float(totals[0] / totals[2]), float(totals[1] / totals[2])

@@ -141,9 +141,11 @@ class Receiver(_PduBlock):
     def _frame(self, message: Pmt) -> _Part:
         if not (pmt.is_pdu(message) and pmt.is_c32vector(pmt.cdr(message))):
             raise InputError("symbols must be a PDU of complex numbers.")
-        metadata, vector = pmt.car(message), pmt.cdr(message)
+        metadata = pmt.car(message)
+        vector = pmt.cdr(message)
         per_token = self.link.config.symbols_per_token
-        length, most = pmt.length(vector), per_token * self.link.config.max_tokens
+        length = pmt.length(vector)
+        most = per_token * self.link.config.max_tokens
         if length % per_token or length > most:
             raise InputError(
                 f"A PDU's length must be whole tokens of {per_token} symbols, {most} at most, not {length}."
@@ -166,9 +168,11 @@ def _text(message: Pmt) -> tuple[Pmt, str]:
     """The metadata and the text of a message."""
     try:
         if pmt.is_symbol(message):
-            metadata, text = pmt.make_dict(), pmt.symbol_to_string(message)
+            metadata = pmt.make_dict()
+            text = pmt.symbol_to_string(message)
         elif pmt.is_pdu(message) and pmt.is_u8vector(pmt.cdr(message)):
-            metadata, text = pmt.car(message), bytes(pmt.u8vector_elements(pmt.cdr(message))).decode()
+            metadata = pmt.car(message)
+            text = bytes(pmt.u8vector_elements(pmt.cdr(message))).decode()
         else:
             raise InputError("A text must be a PDU of bytes, or a PMT symbol.")
     except UnicodeDecodeError:

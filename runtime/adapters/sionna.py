@@ -72,7 +72,9 @@ class Receiver(FramesBlock):
         super().__init__(device=device)
         if output not in ("text", "tokens"):
             raise InputError(f"output must be 'text' or 'tokens', not {output!r}.")
-        self.link, self.output, self.search = _require_link(link), output, Search(beam, length_penalty)
+        self.link = _require_link(link)
+        self.output = output
+        self.search = Search(beam, length_penalty)
 
     @torch.compiler.disable
     def call(self, frames: Frames) -> list[str] | torch.Tensor:
@@ -98,7 +100,8 @@ def to_grid(frames: Frames, grid: ResourceGrid) -> torch.Tensor:
 
 def from_grid(x_hat: Array, frames: Frames, grid: ResourceGrid, no_eff: Array | None = None) -> Frames:
     """The inverse of `to_grid`: an equaliser's `x_hat` and `no_eff`, cut as the transmitted `frames` were."""
-    x_hat, slot = named_array("x_hat", x_hat), _slot_shape(grid)
+    x_hat = named_array("x_hat", x_hat)
+    slot = _slot_shape(grid)
     shape = (-(-int(require_frames(frames).lengths.sum()) // (slot[0] * slot[1] * slot[2])), *slot)
     if tuple(x_hat.shape) != shape:
         raise InputError(f"x_hat must have shape {list(shape)}, as to_grid gave, not {list(x_hat.shape)}.")

@@ -42,5 +42,6 @@ class Quantizer:
         return frames.with_symbols(xp.where(frames.mask, rounded, 0), frames.noise_variance)
 
     def _round(self, values: Array) -> Array:
-        xp, top = namespace(values), self.full_scale - self.step / 2
+        xp = namespace(values)
+        top = self.full_scale - self.step / 2
         return (xp.floor(xp.clip(values, -top, top) / self.step) + 0.5) * self.step

@@ -100,8 +100,10 @@ class SymbolChannel(BaseChannel):
     def _imbalanced(self, symbols: Array) -> Array:
         if not (self.iq_imbalance or self.iq_phase_deg):
             return symbols
-        xp, half = namespace(symbols), math.radians(self.iq_phase_deg) / 2
-        i, q = xp.real(symbols) * (1 + self.iq_imbalance), xp.imag(symbols) * (1 - self.iq_imbalance)
+        xp = namespace(symbols)
+        half = math.radians(self.iq_phase_deg) / 2
+        i = xp.real(symbols) * (1 + self.iq_imbalance)
+        q = xp.imag(symbols) * (1 - self.iq_imbalance)
         return i * complex(math.cos(half), math.sin(half)) + q * complex(math.sin(half), math.cos(half))
 
     def _normal(self, sent: Array, first: int, counters: range) -> Array:
@@ -110,7 +112,8 @@ class SymbolChannel(BaseChannel):
         return complex_normal(self.seed, numbers, xp.asarray(list(counters), dtype=xp.int64, device=sent.device))
 
     def _received(self, sent: Array, messages: Array | None, first: int) -> Array:
-        xp, values = namespace(sent), self.points.shape[1]
+        xp = namespace(sent)
+        values = self.points.shape[1]
         if self.scattered or self.spread:
             g = self._normal(sent, first, range(1, values, 2))
             sent = sent * (self.spread * _uniform(g) if self.spread else xp.abs(self.direct + self.scattered * g))
@@ -191,12 +194,14 @@ class RandomMixture(SymbolChannel):
         **options: Any,
     ) -> None:
         points = as_points(constellation)
-        self.turn_deg, self._scaled = _within("turn_deg", turn_deg, 0, 180), snr_db is not None
+        self.turn_deg = _within("turn_deg", turn_deg, 0, 180)
+        self._scaled = snr_db is not None
         fewest, most = components if isinstance(components, tuple) else (components, components)
         fewest = int(_within("components", fewest, 1, 64))
         random = np.random.default_rng(int(_within("draw", draw, 0, 2**64)))
         shape = len(points), random.integers(fewest, int(_within("components", most, fewest, 64)) + 1), points.shape[1]
-        radius, weights = neighbour_distances(points)[:, None, None] / 4, random.uniform(0.05, 0.95, shape[:2])
+        radius = neighbour_distances(points)[:, None, None] / 4
+        weights = random.uniform(0.05, 0.95, shape[:2])
         if not radius.any():
             raise InputError("A random mixture needs a constellation of distinct points.")
         self.weights = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
@@ -215,7 +220,8 @@ class RandomMixture(SymbolChannel):
         noise = float(((offsets**2 + deviations**2).mean(2) * self.weights).sum(1).mean())
         if self._scaled:
             scale = math.sqrt(power * self.noise_variance / noise)
-            self.offsets, self.deviations = offsets * scale, deviations * scale
+            self.offsets = offsets * scale
+            self.deviations = deviations * scale
         else:
             self.snr_db = 10 * math.log10(power / noise)
 

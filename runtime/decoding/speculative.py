@@ -87,7 +87,11 @@ def _leading(mask: Array) -> Array:
 
 def _best_window(hit_rate: float, overhead: float, longest: int) -> int:
     """The window that accepts the most tokens for its cost, which is its length plus `overhead`."""
-    window, gain, further = 1, 1.0, hit_rate
+    window = 1
+    gain = 1.0
+    further = hit_rate
     while window < longest and further * (overhead + window) > gain:
-        window, gain, further = window + 1, gain + further, further * hit_rate
+        window = window + 1
+        gain = gain + further
+        further = further * hit_rate
     return window

@@ -36,7 +36,8 @@ def sort_vocabulary(weight: np.ndarray, bias: np.ndarray, centre: bool) -> Sorte
     no probability. Tokens that never occurred in training often share that very row and one bias.
     Their logit is then a constant, and a search needs no more of them than its beam is wide.
     """
-    weight, bias = weight.astype(np.float32), bias.astype(np.float32)
+    weight = weight.astype(np.float32)
+    bias = bias.astype(np.float32)
     if centre:
         weight -= np.median(weight, axis=0)
     lengths = np.linalg.norm(weight, axis=1)

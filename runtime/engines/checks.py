@@ -56,7 +56,8 @@ def check_stages(engine: Engine, packed: Mapping[str, np.ndarray]) -> None:
         prefix = f"{stage}.in."
         inputs = {key.removeprefix(prefix): engine.asarray(x) for key, x in packed.items() if key.startswith(prefix)}
         for number, output in enumerate(engine.run(stage, **inputs)):
-            found, expected = to_numpy(output), packed[f"{stage}.out.{number}"]
+            found = to_numpy(output)
+            expected = packed[f"{stage}.out.{number}"]
             if expected.dtype.kind != "f" and (found != expected).any():
                 raise _refusal(engine, f"stage {stage} decides {(found != expected).sum()} values wrongly")
             if (error := tensor_error(found, expected.astype(np.float32))) > TOLERANCES[engine.precision].tensor:

@@ -166,7 +166,8 @@ class StagedPipeline(Pipeline):
 
 def _too_noisy_to_draft(values: Array, lengths: Array) -> bool:
     """A symbol is sent with an energy of 1, and the rest is noise. In a batch, the worst frame sets the passes."""
-    received, symbols = to_numpy(values), int(lengths.sum()) * values.shape[2] // 2
+    received = to_numpy(values)
+    symbols = int(lengths.sum()) * values.shape[2] // 2
     return float(np.vdot(received, received)) / symbols > 1 + (_MOST_NOISE if len(values) == 1 else _MOST_NOISE / 2)
 
 

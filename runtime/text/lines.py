@@ -47,7 +47,8 @@ def lines_of(content: IO[bytes], name: object, gzipped: bool) -> Iterator[str]:
 
 def read_bursts(path: Path | None) -> Iterator[Iterable[str]]:
     """`read_lines` in runs that can each be read without waiting for a writer."""
-    name, gzipped = path or "Standard input", bool(path and is_gzipped(path))
+    name = path or "Standard input"
+    gzipped = bool(path and is_gzipped(path))
     with _opened(path) as file:
         if gzipped or stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             yield lines_of(file, name, gzipped)

@@ -52,9 +52,11 @@ def fine_tuned(
     network: AutoencoderNetwork, trials: list[Samples], settings: Settings, heads_only: bool, epochs: int
 ) -> list[AutoencoderNetwork]:
     """For each trial's samples, the channel model refitted and then the decoder trained on it, with new optimisers."""
-    mdn, decoder = stacked(network.mdn, len(trials)), stacked(network.decoder, len(trials)).requires_grad_()
+    mdn = stacked(network.mdn, len(trials))
+    decoder = stacked(network.decoder, len(trials)).requires_grad_()
     (mdn.heads if heads_only else mdn).requires_grad_()
-    run, batches = Run(settings.seed), Shuffled(len(trials[0]), max(10, -(-len(trials[0]) // 100)), settings.seed)
+    run = Run(settings.seed)
+    batches = Shuffled(len(trials[0]), max(10, -(-len(trials[0]) // 100)), settings.seed)
     refit = Schedule(epochs * batches.steps_per_epoch, 1e-3, "adam", epsilon=ADAM_EPSILON, validations=1)
     run.fit("channel", _Refit(mdn, network.points, trials, batches), refit)
     link = _DecoderFit(network.config, network.points.expand(len(trials), -1, -1), mdn, decoder, settings.batch)

@@ -11,7 +11,8 @@ from runtime.cli import options
 from runtime.cli.program import refuse_beside
 from runtime.errors import InputError
 
-_SIZES, _TUNED_SIZES = (5, 10, 20, 30, 40, 50, 1000), (10, 50)
+_SIZES = (5, 10, 20, 30, 40, 50, 1000)
+_TUNED_SIZES = (10, 50)
 
 Sizes = list[int] | None
 

@@ -80,7 +80,8 @@ class _TimedRun(Run):
 def train_link(settings: Settings, channel: SymbolChannel, start: AutoencoderNetwork | None = None) -> TrainedLink:
     """Training on `channel`, whose constellation is the first that is sent."""
     console.note(f"Training on {channel}.")
-    run, began = _TimedRun(settings.seed), time.perf_counter()
+    run = _TimedRun(settings.seed)
+    began = time.perf_counter()
     run.reseed("start")
     messages, dimension = channel.points.shape
     network = copy.deepcopy(start) or AutoencoderNetwork(Config(bits=messages.bit_length() - 1, dimension=dimension))
@@ -122,11 +123,13 @@ def compare(outcome: Outcome, protocol: Protocol, trials: int, draw: Trial) -> N
     for trial in range(trials):
         console.note(f"{outcome.title}: trial {trial + 1} of {trials}.")
         pool, test = draw(trial)
-        outcome.test_symbols, known = len(test), {"plain": plain_error_rate(network, test)}
+        outcome.test_symbols = len(test)
+        known = {"plain": plain_error_rate(network, test)}
         rates["plain"][0].append(known["plain"])
         rates["rescaled"][0].append(plain_error_rate(network, test, rescaled=True))
         for size in (size for size in protocol.sizes if size <= MANY_SAMPLES or trial < protocol.slow_trials):
-            few, began = pool.first(size), time.perf_counter()
+            few = pool.first(size)
+            began = time.perf_counter()
             affine = adapter.affine(few)
             outcome.seconds[size].append(time.perf_counter() - began)
             chosen = adapter.choose(few, affine=affine)
@@ -151,7 +154,9 @@ class Experiments:
     """Runs pairs. Those that share a source or a target share its training."""
 
     def __init__(self, protocol: Protocol, given: AutoencoderNetwork | None = None) -> None:
-        self._protocol, self._seed, self._given = protocol, protocol.settings.seed, given
+        self._protocol = protocol
+        self._seed = protocol.settings.seed
+        self._given = given
         self._systems: dict[str, TrainedLink] = {}
 
     def _trained(self, channel: SymbolChannel) -> TrainedLink:
@@ -192,7 +197,8 @@ class Experiments:
             if self._given
             else train_link(frozen, named_symbol_channel("awgn", points, None, self._seed))
         )
-        outcome, (pool, test) = Outcome("Measured channel", system), samples.split(0.5)
+        outcome = Outcome("Measured channel", system)
+        (pool, test) = samples.split(0.5)
         test = test.first(-(-self._protocol.test_symbols // len(points)))
         random = [np.random.default_rng([self._seed, trial]) for trial in range(self._protocol.trials or 20)]
         compare(outcome, self._protocol, len(random), lambda i: (pool.shuffled(copy.deepcopy(random[i])), test))
@@ -209,7 +215,8 @@ class Experiments:
         for trial in range(self._protocol.trials or 30):
             target = target_channel(pair, qam(4), self._seed, trial)
             source = collect(source_channel(pair, qam(4), self._seed, trial), QAM_SAMPLES[-1])
-            pool, test = collect(target, QAM_SAMPLES[-1]), self._test(target).first(QAM_SAMPLES[-1])
+            pool = collect(target, QAM_SAMPLES[-1])
+            test = self._test(target).first(QAM_SAMPLES[-1])
             fits = [per_class_gaussians(pool.first(size) if size else source, 16) for size in QAM_SAMPLES]
             decided = [*(likeliest(fit, test.values) for fit in fits), optimal_detector(target)(test.values)]
             rows.append([error_rate(messages, test) for messages in decided])

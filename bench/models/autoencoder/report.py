@@ -67,7 +67,8 @@ def _published(name: str) -> dict[str, dict[int, float]]:
 
 
 def print_pair(name: str, outcome: Outcome) -> None:
-    sizes, rows = sorted({size for rates in outcome.rates.values() for size in rates}), []
+    sizes = sorted({size for rates in outcome.rates.values() for size in rates})
+    rows = []
     for method in filter(outcome.rates.__contains__, METHODS):
         rows.append([METHODS[method], *(_cell(outcome.rates[method].get(size, [])) for size in sizes)])
         if theirs := _published(name).get(method):
@@ -101,10 +102,12 @@ def plot_rates(results: Mapping[str, Mapping[str, Any]]) -> bytes:
     """A panel for each pair's summary. A rate of 0 is drawn at a tenth of one error."""
     columns = min(3, len(results))
     rows = -(-len(results) // columns)
-    figure, lines = Figure((max(7, 4 * columns), 3.1 * rows + 0.9), layout="constrained"), {}
+    figure = Figure((max(7, 4 * columns), 3.1 * rows + 0.9), layout="constrained")
+    lines = {}
     for place, (name, result) in enumerate(results.items(), 1):
         axes = figure.add_subplot(rows, columns, place, xscale="log", xlabel="samples a class", title=result["title"])
-        floor, means = 0.1 / result["test_symbols"], []
+        floor = 0.1 / result["test_symbols"]
+        means = []
         for (method, label), colour in zip(METHODS.items(), _COLOURS, strict=True):
             rates = {int(size): values for size, values in result["rates"].get(method, {}).items()}
             means += (own := [max(fmean(values), floor) for values in rates.values()])
@@ -130,12 +133,15 @@ def pair_files(outcome: Outcome, target_snr_db: float) -> dict[str, bytes]:
     """SNRs are the paper's Eb/N0, every BER is a symbol error rate, and no error at all counts as a tenth of one."""
     (network, source, seconds), rates = outcome.system, outcome.rates
     config, size = network.config, min(outcome.affine, key=lambda size: abs(size - _SHOWN_SIZE))
-    offset_db, floor = 10 * math.log10(2 * config.bits / config.dimension**2), 0.1 / outcome.test_symbols
+    offset_db = 10 * math.log10(2 * config.bits / config.dimension**2)
+    floor = 0.1 / outcome.test_symbols
 
     def mean(method: str, size: int = 0) -> float:
         return fmean(rates[method][size]) or floor
 
-    affine, adapter, adapted = outcome.affine[size], Adapter(network), "BER_with_adaptation"
+    affine = outcome.affine[size]
+    adapter = Adapter(network)
+    adapted = "BER_with_adaptation"
     files = network.files() | {
         "adaptation_params.npy": npy_file(np.asarray(affine[0].adaptation.parameters)),
         "regions.png": plot_regions(adapter, outcome.chosen[size][0], outcome.first_samples[size]),
@@ -157,7 +163,9 @@ def pair_files(outcome: Outcome, target_snr_db: float) -> dict[str, bytes]:
         files["ber_finetuned.mat"] = mat_file(BER=mean("fine-tune", min(tuned, key=lambda own: abs(own - size))))
     if source and seconds:
         files["time_training.csv"] = csv_file(["channel_train", "autoencoder_train"], [f"{s:.4f}" for s in seconds])
-        snrs, curve, points = range(0, 22, 2), [], adapter.trained.points
+        snrs = range(0, 22, 2)
+        curve = []
+        points = adapter.trained.points
         for snr_db in snrs:
             deviation = levelled_deviation(adapter.trained.mixture.energy(), config.dimension, snr_db + offset_db)
             channel = named_symbol_channel(

@@ -42,7 +42,8 @@ def reproduce_tables(protocol: Protocol, pairs: list[str], bundle: Path | None, 
             samples = measured.samples(points := given.trained().points)
         else:
             points, samples, _ = measured.for_training()
-        protocol, pairs = _fitting(protocol, samples, data), ["measured"]
+        protocol = _fitting(protocol, samples, data)
+        pairs = ["measured"]
     outputs = Outputs(out, "reproduce autoencoder")
     outputs.claim(["results.json", "ser.png"], ours=outputs.begins_with("results.json", b'{\n "machine": {'))
     experiments = Experiments(protocol, given)

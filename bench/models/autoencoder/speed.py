@@ -43,7 +43,8 @@ class _Peer:
         call, self._device = network.trained().call(adaptation), device
         stages = network.typed(torch.float32 if device == "cpu" else torch.float16).to(device).stages()
         inputs = {name: torch.from_numpy(x).to(device) for name, x in call.inputs.items()}
-        self._points, self._chunks = network.points.to(device), _CHUNKS[device]
+        self._points = network.points.to(device)
+        self._chunks = _CHUNKS[device]
 
         def decide(values: Tensor) -> Tensor:
             return stages[call.stage].function(values, **inputs)[0]
@@ -105,7 +106,9 @@ def _adaptations(network: AutoencoderNetwork, channel: SymbolChannel) -> dict[st
     adapter = Adapter(network)
     rows: list[list[str]] = []
     for size in (50, 10):
-        few, row, adapted = collect(channel, size), [str(size)], {}
+        few = collect(channel, size)
+        row = [str(size)]
+        adapted = {}
         for method in ("affine", "auto", "gaussian"):
             began = time.perf_counter()
             adapted[method] = adapter.adapt(few, method).adaptation
@@ -117,8 +120,11 @@ def _adaptations(network: AutoencoderNetwork, channel: SymbolChannel) -> dict[st
 
 def measure_speed(model: Autoencoder, bundle: Path, peers: list[str], batches: list[int], seconds: float) -> None:
     """The plain receiver runs on AWGN, and the adapted ones on uniform fading."""
-    network, device, rows = load_model(Bundle(bundle, graphs=False)), model.device, []
-    fading, count = model.channel("uniform-gain", TARGET_SNR_DB, 0), 1 << max(batches).bit_length() - 1
+    network = load_model(Bundle(bundle, graphs=False))
+    device = model.device
+    rows = []
+    fading = model.channel("uniform-gain", TARGET_SNR_DB, 0)
+    count = 1 << max(batches).bit_length() - 1
     machine = describe_machine()
     print(f"{machine['gpu' if device == 'cuda' else 'cpu']}; PyTorch {machine['torch']}\n")
     adaptations = _adaptations(network, fading)
@@ -155,7 +161,9 @@ def measure_speed(model: Autoencoder, bundle: Path, peers: list[str], batches: l
 
 def measure_long_run(model: Autoencoder, count: int) -> None:
     """The resident memory after a hundredth of the messages, and after all."""
-    channel, process, began = model.channel("awgn", seed=0), psutil.Process(), time.perf_counter()
+    channel = model.channel("awgn", seed=0)
+    process = psutil.Process()
+    began = time.perf_counter()
     errors = model.count_errors(channel, count // 100)
     early = process.memory_info().rss
     errors += model.count_errors(channel, count - count // 100)

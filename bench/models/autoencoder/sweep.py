@@ -52,8 +52,11 @@ class AutoencoderStudy(Study):
         if self._count * settings.repeats > _MOST_MESSAGES:
             raise InputError(f"A point takes at most {_MOST_MESSAGES:,} messages.")
         self._size = max(_PART // settings.repeats, -(-self._count // _MOST_PARTS))
-        self.parts, self.identity = -(-self._count // self._size), {"messages": self._count}
-        self._configs, self._points, self._energies = [], [], []
+        self.parts = -(-self._count // self._size)
+        self.identity = {"messages": self._count}
+        self._configs = []
+        self._points = []
+        self._energies = []
         for path in self.bundles:
             weights = (bundle := Bundle(path, graphs=False)).tensors(WEIGHTS)
             self._configs.append(bundle.config(Config))
@@ -116,7 +119,8 @@ class AutoencoderStudy(Study):
         return optimal_detector(unknown if cell.kind is None else self._channel(cell))
 
     def _errors(self, cell: Cell, repeat: int, start: int, count: int) -> int:
-        points, first = self._constellation(cell.system), repeat * self._count + start
+        points = self._constellation(cell.system)
+        first = repeat * self._count + start
         channel = (
             partial(_through_frames, self.channel(cell, repeat, start), points)
             if cell.kind is None

@@ -51,7 +51,10 @@ class Transmission:
     """
 
     def __init__(self, name: str, huffman: Huffman, tokens: np.ndarray, lengths: np.ndarray, bits: int | None) -> None:
-        self._name, self._huffman, self._lengths, self._most = name, huffman, lengths, tokens.shape[1]
+        self._name = name
+        self._huffman = huffman
+        self._lengths = lengths
+        self._most = tokens.shape[1]
         payload, counts = huffman.encode(tokens)
         room = (_HIGHEST_RATE * lengths[:, None] * _ORDERS).astype(np.int64)
         self._counts = np.minimum(counts, room[:, -1])  # what no constellation can hold is lost
@@ -92,7 +95,8 @@ class Transmission:
         payload = np.zeros((len(symbols), self._counts.max()), np.uint8)
         with _TORCH:
             for rows, code, qam, places in self._layouts():
-                used, length = (rows, slice(places.shape[1])), len(code.carries)
+                used = (rows, slice(places.shape[1]))
+                length = len(code.carries)
                 heard = qam.demap(symbols[used], variance[used]) * mask[used][:, :, None]
                 slots = places + length * np.arange(len(rows))[:, None, None]
                 llrs = np.bincount(slots.ravel(), heard.ravel(), len(rows) * length).reshape(len(rows), length)

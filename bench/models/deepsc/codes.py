@@ -65,7 +65,8 @@ class Ldpc:
             soft, state = self._decoder(channel[rows], num_iter=iterations, msg_v2c=state)
             bits[rows] = soft > 0
             unsure = soft.abs().amin(1) < _SETTLED
-            rows, state = rows[unsure], state[unsure]
+            rows = rows[unsure]
+            state = state[unsure]
             if not len(rows):
                 break
         return bits.cpu().numpy().astype(np.uint8)
@@ -99,7 +100,8 @@ class Turbo:
 
     def decode(self, llrs: np.ndarray) -> np.ndarray:
         channel = _tensor(llrs[:, np.argsort(self._order)], self._encoder)
-        bits, rows = np.zeros((len(llrs), self.size), np.uint8), np.arange(len(llrs))
+        bits = np.zeros((len(llrs), self.size), np.uint8)
+        rows = np.arange(len(llrs))
         for decoder in self._decoders:
             if len(rows):
                 soft = decoder(channel[rows]).cpu().numpy()

@@ -56,11 +56,14 @@ class _Reader:
     """Gathers the corpus for one bundle."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self.config, self._tokenizer = bundle.config(Config), bundle.tokenizer()
+        self.config = bundle.config(Config)
+        self._tokenizer = bundle.tokenizer()
         self.words: dict[str, int] | None = None
         if bundle.manifest.tokenizer == "words":
             self.words = json.loads(bundle.file(TOKENIZER).read_bytes())["token_to_idx"]
-        self._next_id, self._name, self._count = self.config.vocabulary, bundle.path.name, 0
+        self._next_id = self.config.vocabulary
+        self._name = bundle.path.name
+        self._count = 0
         self._scored = 0
         self._tokens: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
@@ -69,7 +72,8 @@ class _Reader:
         if isinstance(self._tokenizer, WordTokenizer) and (unknown := self._tokenizer.unknown_words(texts)):
             assert self.words is not None
             self.words |= {word: self._next_id + i for i, word in enumerate(unknown)}
-            self._tokenizer, self._next_id = WordTokenizer(self.words), self._next_id + len(unknown)
+            self._tokenizer = WordTokenizer(self.words)
+            self._next_id = self._next_id + len(unknown)
         with warnings.catch_warnings(action="ignore", category=LossyTextWarning):  # `finish` says it once
             self.add_ids(*self._tokenizer.encode(texts))
 

@@ -64,8 +64,13 @@ class Evaluator:
         huffman: Huffman | None, embedder: Embedder | None,
     ) -> None:  # fmt: skip
         bundle = Bundle(path, graphs=False)
-        self._settings, self._path, self._config = settings, path, bundle.config(Config)
-        self._corpus, self._bounds, self._huffman, self._embedder = corpus, bounds, huffman, embedder
+        self._settings = settings
+        self._path = path
+        self._config = bundle.config(Config)
+        self._corpus = corpus
+        self._bounds = bounds
+        self._huffman = huffman
+        self._embedder = embedder
         self._tokenizer = WordTokenizer(corpus.words) if corpus.words else bundle.tokenizer()
         self._public = protocol.PublicTransmitter(path) if settings.protocol == "public" else None
         self._links: dict[Precision | None, Link] = {}
@@ -130,7 +135,8 @@ class Evaluator:
         return (self._as_public if self._public else self._learned)(cell, sentences, shared)
 
     def _learned(self, cell: Cell, sentences: Sentences, shared: _Shared) -> Passage:
-        link, search = self._links[cell.system.precision], (cell.system.beam, self._settings.length_penalty)
+        link = self._links[cell.system.precision]
+        search = (cell.system.beam, self._settings.length_penalty)
         frames = shared.once(("frames", cell.system.precision), lambda: link.transmit_tokens(sentences.sent))
         if cell.bits:
             frames, _ = at_unit_energy(Quantizer(cell.bits)(frames))

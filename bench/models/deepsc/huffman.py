@@ -26,17 +26,20 @@ class Huffman:
             (first, zero), (second, one) = heapq.heappop(heap), heapq.heappop(heap)
             heapq.heappush(heap, (first + second, len(children)))
             children.append((zero, one))
-        words, lengths = [0] * len(children), [0] * len(children)
+        words = [0] * len(children)
+        lengths = [0] * len(children)
         for node in reversed(range(vocabulary, len(children))):
             for bit, child in enumerate(children[node]):
-                words[child], lengths[child] = 2 * words[node] + bit, lengths[node] + 1
+                words[child] = 2 * words[node] + bit
+                lengths[child] = lengths[node] + 1
         self._children, self._words = np.array(children), np.array(words[:vocabulary], np.int64)
         self.lengths = np.array([0] * (EOS + 1) + lengths[EOS + 1 : vocabulary])
 
     def encode(self, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Bits `[frames, most]`, zero past each frame's count, and those counts. BOS, EOS and padding take no bits."""
         sizes = self.lengths[tokens]
-        counts, sizes = sizes.sum(1), sizes.ravel()
+        counts = sizes.sum(1)
+        sizes = sizes.ravel()
         behind = np.repeat(np.cumsum(sizes), sizes) - np.arange(counts.sum()) - 1
         bits = np.zeros((len(tokens), counts.max(initial=0)), np.uint8)
         bits[np.arange(bits.shape[1]) < counts[:, None]] = np.repeat(self._words[tokens].ravel(), sizes) >> behind & 1
@@ -44,9 +47,11 @@ class Huffman:
 
     def decode(self, bits: np.ndarray, counts: np.ndarray, most: int) -> np.ndarray:
         """int32 `[frames, most]` without BOS and EOS. Any bits decode: an unfinished word at the end is dropped."""
-        root, leaves = len(self._children) - 1, len(self.lengths)
+        root = len(self._children) - 1
+        leaves = len(self.lengths)
         tokens = np.zeros((len(bits), most), np.int32)
-        nodes, filled = np.full(len(bits), root), np.zeros(len(bits), np.int64)
+        nodes = np.full(len(bits), root)
+        filled = np.zeros(len(bits), np.int64)
         for place, column in enumerate(bits.T):
             nodes = self._children[nodes, column]
             rows = np.flatnonzero((nodes < leaves) & (place < counts) & (filled < most))

@@ -16,7 +16,8 @@ from runtime.text.tokens import PAD
 
 
 def our_steps(settings: Settings, device: str) -> Callable[[], float]:
-    learner, numbers = Learner(prepare(settings, Run())[0], settings.schedule(), torch.device(device)), count()
+    learner = Learner(prepare(settings, Run())[0], settings.schedule(), torch.device(device))
+    numbers = count()
     return lambda: float(learner.step(Step(next(numbers))))
 
 
@@ -26,7 +27,8 @@ def _plain_loss(output: nn.Linear, hidden: Tensor, targets: Tensor) -> Tensor:
 
 def plain_steps(settings: Settings, device: str) -> Callable[[], float]:
     """Shuffled batches padded to their longest frame, and PyTorch's own dropout, loss and optimiser."""
-    task, numbers = prepare(settings, Run())[0].to(device).train(), count()
+    task = prepare(settings, Run())[0].to(device).train()
+    numbers = count()
     task.batches, task.token_loss = Shuffled(task.batches.count, settings.batch, settings.seed), _plain_loss
     for module in list(task.modules()):
         if isinstance(getattr(module, "dropout", None), Dropout):

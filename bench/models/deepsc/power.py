@@ -28,7 +28,8 @@ class Power(NamedTuple):
     def of(cls, frames: Frames, lengths: np.ndarray) -> Self:
         """Only the first `lengths` symbols of each frame carry tokens, and only their energy counts."""
         energies = _energies(frames) * (np.arange(frames.symbols.shape[1]) < lengths[:, None])
-        total, peaks = energies.sum(1, dtype=np.float64), energies.max(1)
+        total = energies.sum(1, dtype=np.float64)
+        peaks = energies.max(1)
         ratios = np.divide(peaks * lengths, total, out=np.ones_like(total), where=total > 0)
         by_frame = {
             "frames": lengths > 0,

@@ -22,8 +22,12 @@ class Sentences:
     def __init__(
         self, corpus: Corpus, tokenizer: Tokenizer, vocabulary: int, start: int, stop: int, public: bool
     ) -> None:
-        self._tokenizer, self._vocabulary, self._public = tokenizer, vocabulary, public
-        self.first_text, self.first_frame, self.count = start, int(corpus.starts[start]), stop - start
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._public = public
+        self.first_text = start
+        self.first_frame = int(corpus.starts[start])
+        self.count = stop - start
         self.tokens = corpus.tokens[self.first_frame : corpus.starts[stop]]
         self.sent = np.where(self.tokens < vocabulary, self.tokens, UNKNOWN)
         self.text_index = np.repeat(np.arange(self.count, dtype=np.int32), np.diff(corpus.starts[start : stop + 1]))

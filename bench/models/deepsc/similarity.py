@@ -111,7 +111,8 @@ class Embedder:
         encoded = self._tokenizer(
             texts, truncation=True, max_length=self._most, return_special_tokens_mask=True, split_special_tokens=True
         )
-        ids, marks = encoded["input_ids"], encoded["special_tokens_mask"]
+        ids = encoded["input_ids"]
+        marks = encoded["special_tokens_mask"]
         vectors = dict.fromkeys(texts, np.zeros(self._model.config.hidden_size, np.float32))
         by_length = defaultdict(list)
         for i in range(len(texts)):

@@ -52,7 +52,8 @@ class DeepSCStudy(Study):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._public = settings.protocol == "public"
-        bundles, data = [Bundle(path, graphs=False) for path in self.bundles], settings.data or SAMPLES
+        bundles = [Bundle(path, graphs=False) for path in self.bundles]
+        data = settings.data or SAMPLES
         self._corpora = read_corpora(data, bundles, settings.samples)
         self._bounds = _bounds(self._corpora, settings.repeats, protocol.BATCH if self._public else 1)
         self._huffmans = list(map(self._huffman, bundles, self._corpora)) if self.baselines else []

@@ -59,7 +59,8 @@ def run_trials(rays: Rays, seeds: int, effort: float, boosting: bool) -> Iterato
             continue
         for seed, mask in enumerate(masks):
             console.note(f"The {split} split, seed {seed + 1} of {seeds}: {mask.sum():,} users held out.")
-            known, held = rays[~mask], rays[mask]
+            known = rays[~mask]
+            held = rays[mask]
             assert held.path_loss_db is not None
             for method, how in METHODS.items():
                 if isinstance(how, dict):

@@ -45,7 +45,8 @@ def reproduce(
     bundle = trained_bundle("sorter", out, seed=seed, preset=preset, length=length, digits=digits, steps=steps)
     sorter = open_model(Sorter, bundle, engine).announce()
     given = inputs(sorter.config)
-    right, held = (sorter.sort_digits(given) == np.sort(given)).all(1), held_out(torch.tensor(given)).numpy()
+    right = (sorter.sort_digits(given) == np.sort(given)).all(1)
+    held = held_out(torch.tensor(given)).numpy()
     rows = [(name, part.sum(), right[part].sum()) for name, part in (("seen", ~held), ("held out", held))]
     print(table := markdown([("Inputs", "Count", "Sorted correctly"), *rows]))
     outputs.write("results.md", f"{table}\n".encode())
@@ -65,7 +66,8 @@ def speed(
     from reference import load_model
 
     sorter = open_model(Sorter, bundle, engine).announce()
-    model, given = load_model(Bundle(bundle)).to(sorter.device), inputs(sorter.config)
+    model = load_model(Bundle(bundle)).to(sorter.device)
+    given = inputs(sorter.config)
 
     @torch.inference_mode()
     def eager(digits: np.ndarray) -> np.ndarray:

@@ -34,7 +34,8 @@ def reproduce_table(data: Path, out: Path, source: str, target: str, engine: str
     held, tests = (corpus.find_pairs(data, source, target, kind) for kind in (corpus.VALIDATION, corpus.TEST))
     if not (data.is_dir() and held and tests):
         raise InputError(f"{data} must be a folder with train, val and test files that end in .{source} and .{target}.")
-    validation, tested = corpus.read_pairs(held), {pair[0]: corpus.read_pairs([pair]) for pair in tests}
+    validation = corpus.read_pairs(held)
+    tested = {pair[0]: corpus.read_pairs([pair]) for pair in tests}
     if not validation or not all(tested.values()):
         raise InputError(f"A validation or test file in {data} is empty.")
     outputs = model_outputs("translator", out, ["results.md", *map(_translated, tested)])

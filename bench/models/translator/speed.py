@@ -57,7 +57,8 @@ class CompiledTranslator:
     """It is charged for no tokenizing, no host copy, and only the mean sentence's steps."""
 
     def __init__(self, bundle: Path, ours: Translator, lines: list[str]) -> None:
-        self._peer, self._tokens = open_system(bundle, Spec("compiled")), ours.tokenize(lines[:1000])[0]
+        self._peer = open_system(bundle, Spec("compiled"))
+        self._tokens = ours.tokenize(lines[:1000])[0]
         self._steps = round(float((ours.tokenize(ours.translate(lines[:1000]))[0] != PAD).sum(1).mean())) - 1
 
     def variants(self, beam: int, batch: int) -> Sequence[Translate]:

@@ -65,7 +65,8 @@ class StaticPipeline:
         (batch, beam, length), device = history.shape, history.device
         slots = position * beam + torch.arange(beam, device=device)
         ancestry = ancestry | (torch.arange(ancestry.shape[2], device=device) == slots[:, None])
-        tokens, mask = history.index_select(2, position)[:, :, 0], additive_mask(ancestry, self._model.dtype)
+        tokens = history.index_select(2, position)[:, :, 0]
+        mask = additive_mask(ancestry, self._model.dtype)
         hidden = self._model.decoder(tokens, position, mask, memory, memory_mask, cache, slots.expand(batch, -1))
         logits = functional.linear(hidden, self._weight, self._bias)
         if beam == 1:
@@ -75,11 +76,9 @@ class StaticPipeline:
             totals = scores.reshape(-1, 1) + best - logits.float().logsumexp(1, keepdim=True)
             scores, chosen = totals.view(batch, -1).topk(beam)
             parents = torch.arange(batch, device=device)[:, None], chosen // beam
-            predicted, history, ancestry = (
-                predicted.view(batch, -1).gather(1, chosen),
-                history[parents],
-                ancestry[parents],
-            )
+            predicted = predicted.view(batch, -1).gather(1, chosen)
+            history = history[parents]
+            ancestry = ancestry[parents]
         history = torch.where(torch.arange(length, device=device) == position + 1, predicted[:, :, None], history)
         return history, scores, ancestry, position + 1
 

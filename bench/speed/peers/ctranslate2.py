@@ -33,10 +33,12 @@ def convert(bundle: Bundle, folder: str) -> None:
     )
 
     def linear(target: Any, name: str) -> None:
-        target.weight, target.bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
+        target.weight = weights[f"{name}.weight"]
+        target.bias = weights[f"{name}.bias"]
 
     def sublayer(target: Any, linears: Sequence[Any], name: str, *parts: str) -> None:
-        target.layer_norm.gamma, target.layer_norm.beta = weights[f"{name}.norm.weight"], weights[f"{name}.norm.bias"]
+        target.layer_norm.gamma = weights[f"{name}.norm.weight"]
+        target.layer_norm.beta = weights[f"{name}.norm.bias"]
         for part, module in zip(parts, linears, strict=True):
             linear(module, f"{name}.inner.{part}")
 
@@ -48,7 +50,9 @@ def convert(bundle: Bundle, folder: str) -> None:
         table.weight = weights[f"{side}.embedding.tokens.weight"]
         stack.position_encodings.encodings = weights.get(f"{side}.embedding.positions", fixed)
         for i, layer in enumerate(stack.layer):
-            name, own, ffn = f"{side}.layers.{i}", layer.self_attention, layer.ffn
+            name = f"{side}.layers.{i}"
+            own = layer.self_attention
+            ffn = layer.ffn
             sublayer(own, own.linear, f"{name}.attention", "query_key_value", "out")
             sublayer(ffn, (ffn.linear_0, ffn.linear_1), f"{name}.feed_forward", "up", "down")
             if side == "decoder":
@@ -74,7 +78,8 @@ class CTranslate2Peer:
         self.precision = precision or "fp32"
         if self.precision == "fp16":
             raise EngineUnavailableError("The ctranslate2 peer computes in fp32 or int8 on a CPU.")
-        cores, kind = available_cores(), "int8" if self.precision == "int8" else "float32"
+        cores = available_cores()
+        kind = "int8" if self.precision == "int8" else "float32"
         with tempfile.TemporaryDirectory() as folder:
             convert(Bundle(bundle, graphs=False), folder)
             self.workers = ctranslate2.Translator(folder, compute_type=kind, inter_threads=cores, intra_threads=1)

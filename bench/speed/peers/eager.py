@@ -22,11 +22,13 @@ from runtime.text.tokens import BOS, PAD
 @torch.no_grad()
 def uncached_greedy(model: Any, tokens: Tensor, channel: Channel | None) -> Tensor:
     """No cache and no early stop: each step scores every token at every position so far."""
-    symbols, lengths = model.transmit(tokens), (tokens != PAD).sum(1)
+    symbols = model.transmit(tokens)
+    lengths = (tokens != PAD).sum(1)
     if channel is not None:
         frames = Frames(from_pairs(symbols.flatten(1)), lengths * model.config.symbols_per_token)
         symbols = to_pairs(channel(frames).symbols).view_as(symbols)
-    memory, decoded = model.memory(symbols), torch.full_like(tokens[:, :1], BOS)
+    memory = model.memory(symbols)
+    decoded = torch.full_like(tokens[:, :1], BOS)
     for _ in range(model.config.steps - 1):
         hidden = model.hidden(decoded, model.decoder.cross_keys_values(memory, len(tokens)), lengths)
         best = model.output(hidden).unflatten(0, decoded.shape)[:, -1:].argmax(2)

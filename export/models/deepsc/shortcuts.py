@@ -42,7 +42,8 @@ def _decoded(model: DeepSC, tokens: Tensor, output: OutputLayer | None) -> _Samp
     batch, length = tokens.shape
     symbols = through_noise(model, tokens, _SNR_DB)
     memory = model.memory(symbols)
-    cross_attention, lengths = model.decoder.cross_keys_values(memory, batch), torch.full((batch,), length)
+    cross_attention = model.decoder.cross_keys_values(memory, batch)
+    lengths = torch.full((batch,), length)
     hidden = model.hidden(tokens[:, :-1], cross_attention, lengths)
     if output is not None:
         chosen = torch.cat([tokens[:, :1], output.draft(hidden).view(batch, -1)[:, :-1]], 1)
@@ -67,7 +68,9 @@ def _samples(model: DeepSC, batches: Sequence[Tensor], output: OutputLayer | Non
 def _shortlist(model: DeepSC, hidden: Tensor) -> int:
     """The fewest tokens that prove nine in ten rows' best, or 0 if that takes over a third of all."""
     ordered = sort_vocabulary(model.output.weight.numpy(), model.output.bias.numpy(), centre=True)
-    weight, bias, lengths = torch.tensor(ordered.weight), torch.tensor(ordered.bias), hidden.norm(dim=1)
+    weight = torch.tensor(ordered.weight)
+    bias = torch.tensor(ordered.bias)
+    lengths = hidden.norm(dim=1)
     best = torch.full_like(lengths, -math.inf)
     for end in range(512, min(model.config.vocabulary // 3, len(bias)), 512):
         best = best.maximum((hidden @ weight[end - 512 : end].T + bias[end - 512 : end]).amax(1))

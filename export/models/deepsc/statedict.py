@@ -107,7 +107,8 @@ def _unwrapped(path: Path, content: object) -> tuple[Mapping[object, object], li
 def _apply_masks(tensors: dict[str, Tensor]) -> None:
     """`torch.nn.utils.prune` saves NAME as NAME_orig and NAME_mask, and computes with their product."""
     for name in [name.removesuffix("_orig") for name in tensors if name.endswith("_orig")]:
-        original, mask = f"{name}_orig", f"{name}_mask"
+        original = f"{name}_orig"
+        mask = f"{name}_mask"
         if name not in tensors and mask in tensors and tensors[mask].shape == tensors[original].shape:
             tensors[name] = tensors.pop(original) * tensors.pop(mask)
 

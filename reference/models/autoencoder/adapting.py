@@ -29,7 +29,8 @@ _EVIDENCE = 1.75
 _SIMULATED_MESSAGES = (1 << 13, 1 << 17)
 _ENOUGH_ERRORS = 32
 # Each step of the affine fit scores every sample under every Gaussian. `auto` gives it only as many as take seconds.
-_AUTO_SCORES, _MOST_SCORES = 1 << 17, 1 << 26
+_AUTO_SCORES = 1 << 17
+_MOST_SCORES = 1 << 26
 
 
 class Adapted(NamedTuple):
@@ -65,7 +66,9 @@ class Adapter:
     """Fits receivers for one trained network."""
 
     def __init__(self, network: AutoencoderNetwork, generative: bool = False, hard: bool = False) -> None:
-        self._network, self._generative, self._hard = network, generative, hard
+        self._network = network
+        self._generative = generative
+        self._hard = hard
         self.trained = network.trained()
         config = network.config
         self._scaled = config.estimates_symbols or config.scale_inputs
@@ -92,7 +95,8 @@ class Adapter:
     def _with_scale(self, parameters: np.ndarray, samples: Samples) -> Adaptation:
         adaptation, trained = Adaptation("affine", parameters, 1.0, self._hard), self.trained
         if trained.config.estimates_symbols:
-            wanted, found = trained.mixture.adapted(trained.affine(parameters)).energy(), samples.energy()
+            wanted = trained.mixture.adapted(trained.affine(parameters)).energy()
+            found = samples.energy()
         elif trained.config.type == "standard" and self._scaled:
             inputs = {name: torch.from_numpy(x) for name, x in trained.call(adaptation).inputs.items()}
             parts = torch.from_numpy(samples.values).split(1024)
@@ -159,10 +163,12 @@ class Adapter:
                 choice = name
         chosen = Adapted(receivers[choice], choice)
         if (few := samples.ranks() < self._affine_per_class).any():
-            part, rival = samples[few], wrong[choice][few]
+            part = samples[few]
+            rival = wrong[choice][few]
             affine = affine if affine and few.all() else self.affine(part, kl_weight)
             adaptation = replace(chosen.adaptation, parameters=affine.adaptation.parameters)
-            chosen, weight = affine._replace(adaptation=adaptation, choice=choice), affine.kl_weight or 0.0
+            chosen = affine._replace(adaptation=adaptation, choice=choice)
+            weight = affine.kl_weight or 0.0
             # Its folds are slow, and it will not win on them if it does not on the very samples it was fitted to.
             if _beats(self.wrong(affine.adaptation, part), rival):
                 wrong["affine"] = self._held_out(lambda rest: self._affine_at(rest, weight, self._generative), part)
@@ -217,7 +223,8 @@ def adapt(
     """Adapt the bundle's receiver to complex `symbols` `[n, symbols]` that were received for `messages` `[n]`."""
     network = load_model(Bundle(bundle, graphs=False, model="autoencoder"))
     config = network.config
-    values, labels = as_values(checked_symbols(symbols, config.symbols)), checked_messages(messages, config.messages)
+    values = as_values(checked_symbols(symbols, config.symbols))
+    labels = checked_messages(messages, config.messages)
     if len(values) != len(labels):
         raise InputError(f"There are {len(values):,} rows of symbols, but {len(labels):,} messages.")
     samples = Samples(to_numpy(values).copy(), to_numpy(labels))

@@ -27,14 +27,17 @@ class Objective:
     """
 
     def __init__(self, source: Mixture, samples: Samples, kl_weight: float, generative: bool = False) -> None:
-        self._source, self._generative, self._count = source, generative, len(samples)
+        self._source = source
+        self._generative = generative
+        self._count = len(samples)
         messages, components, _ = source.means.shape
         values = samples.values.astype(np.float64)
         powers = np.concatenate([values**2, values, np.ones((len(values), 1))], 1)
         self._chunks = []
         size = max(64, _SCORES_AT_ONCE // (messages * components))
         for start in range(0, len(values), size):
-            part, labels = powers[start : start + size], samples.messages[start : start + size]
+            part = powers[start : start + size]
+            labels = samples.messages[start : start + size]
             own = (labels * components + np.arange(components)[:, None]) * len(part) + np.arange(len(part))
             self._chunks.append((part, np.ascontiguousarray(part.T), own))
         weights = kl_weight * np.exp(log_softmax(source.logits))[..., None] / messages
@@ -70,7 +73,9 @@ class Objective:
         if not math.isfinite(loss):
             return math.inf, np.zeros_like(flat)
         moments -= self._source_moments
-        squares, sums, counts = moments[..., :d], moments[..., d:-1], moments[..., -1]
+        squares = moments[..., :d]
+        sums = moments[..., d:-1]
+        counts = moments[..., -1]
         centred = sums - moments[..., -1:] * adapted.means
         by_mean = centred * precisions
         by_log_deviation = (squares - (sums + centred) * adapted.means) * precisions - moments[..., -1:]
@@ -87,7 +92,8 @@ class Objective:
 
 def _coefficients(mixture: Mixture) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Those of (x^2, x, 1) in each weighted component's log density. Also its precisions and log weight."""
-    precisions, log_weights = 1 / mixture.deviations**2, log_softmax(mixture.logits)
+    precisions = 1 / mixture.deviations**2
+    log_weights = log_softmax(mixture.logits)
     linear = mixture.means * precisions
     constant = log_weights + (np.log(precisions / (2 * math.pi)) - linear * mixture.means).sum(-1) / 2
     return np.concatenate([precisions / -2, linear, constant[..., None]], -1), precisions, log_weights

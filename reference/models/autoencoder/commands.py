@@ -56,7 +56,8 @@ def adapt(
         raise InputError(f"The method {method} has no discriminative objective. Leave out --objective.")
     require_destination(out)
     opened = Bundle(bundle, model="autoencoder")
-    network, graphs = load_model(opened), {precision: opened.graphs(precision) for precision in opened.manifest.graphs}
+    network = load_model(opened)
+    graphs = {precision: opened.graphs(precision) for precision in opened.manifest.graphs}
     adapter = Adapter(network, objective == "generative", hard)
     samples = Measurement(data, network.config).samples(adapter.trained.points)
     if np.bincount(samples.messages).max() > samples_per_class:

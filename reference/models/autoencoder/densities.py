@@ -73,7 +73,8 @@ def _shared(points: np.ndarray, samples: Samples) -> _Gaussians:
         values = samples.values[:, pair].astype(np.float64)
         design = np.concatenate([points[:, pair], np.ones((len(points), 1))], 1)
         precisions = np.tile(np.eye(2), (len(points), 1, 1))
-        counts, sums = np.bincount(labels, minlength=len(points)), np.zeros((len(points), 2))
+        counts = np.bincount(labels, minlength=len(points))
+        sums = np.zeros((len(points), 2))
         np.add.at(sums, labels, values)
         for _ in range(3):
             normal = np.einsum("z,zab,zi,zj->aibj", counts, precisions, design, design).reshape(6, 6)
@@ -151,7 +152,8 @@ def folds(samples: Samples) -> list[np.ndarray]:
 def _blend(own: np.ndarray) -> tuple[float, np.ndarray]:
     """The best mean log likelihood of a blend of models, and its weights, from `[models, n]` log likelihoods."""
     top = own.max(0)
-    likelihoods, weights = np.exp(own - top), np.full(len(own), 1 / len(own))
+    likelihoods = np.exp(own - top)
+    weights = np.full(len(own), 1 / len(own))
     for _ in range(50):
         weights = (weights * (likelihoods / (weights @ likelihoods)).sum(1) + 1) / (own.shape[1] + len(own))
     return float((np.log(weights @ likelihoods) + top).mean()), weights

@@ -109,7 +109,8 @@ class Mixtures(NamedTuple):
         else:
             weights = (scores == scores.amax(-2, keepdim=True)).float()
             weights = weights / weights.sum(-2, keepdim=True)
-        means, deviations = self.means.mT @ weights, self.deviations.mT @ weights
+        means = self.means.mT @ weights
+        deviations = self.deviations.mT @ weights
         return torch.addcmul(means, deviations, torch.randn(means.shape, device=device))
 
     def energy(self) -> Tensor:

@@ -50,8 +50,13 @@ class AutoencoderNetwork(Network):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.config, self.encoder, self.decoder, self.mdn = config, Encoder(config), Decoder(config), MDN(config)
-        m, k, d = config.messages, config.components, config.dimension
+        self.config = config
+        self.encoder = Encoder(config)
+        self.decoder = Decoder(config)
+        self.mdn = MDN(config)
+        m = config.messages
+        k = config.components
+        d = config.dimension
         shapes = {"points": (m, d), "means": (m, k, d), "deviations": (m, k, d), "logits": (m, k), "scale": ()}
         shapes |= {"adapted_scale": (), "adapted_energy": (), "adapted_gaussians": (m, FITTED_COMPONENTS, config.terms)}
         for name, shape in (shapes if config.transforms else shapes | {"outcomes": (m, m)}).items():
@@ -136,7 +141,8 @@ class AutoencoderNetwork(Network):
     def stages(self) -> dict[str, Stage]:
         """Each gives the decided `messages`, and `scores` whose softmax is each message's probability."""
         config = self.config
-        values, gaussians = {"values": ("batch", config.dimension)}, config.messages * config.components
+        values = {"values": ("batch", config.dimension)}
+        gaussians = config.messages * config.components
         outputs = {"messages": ("batch",), "scores": ("batch", config.messages)}
         moves: dict[str, Axes] = {"moves": (gaussians, 2 * config.dimension)} if config.transforms else {}
         stages: dict[str, tuple[Callable[..., tuple[Tensor, ...]], dict[str, Axes]]] = {
@@ -167,7 +173,8 @@ class AutoencoderNetwork(Network):
         examples = {}
         for call in map(trained.call, adaptations):
             values = torch.from_numpy(means[:, 0]).float()[torch.randint(config.messages, (8 * _EXAMPLES,))]
-            values, inputs = values + spread * torch.randn(values.shape), _tensors(call)
+            values = values + spread * torch.randn(values.shape)
+            inputs = _tensors(call)
             scores = self.stages()[call.stage].function(values, **inputs)[1]
             if call.stage == "estimate" and config.type == "symbol_estimation_map":
                 scores = self._posterior(values, inputs["table"])

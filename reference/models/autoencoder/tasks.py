@@ -45,9 +45,12 @@ class ChannelFit(Task):
 
     def __init__(self, mdn: MDN, points: Tensor, samples: Samples, batch: int, balance: float) -> None:
         super().__init__()
-        self.mdn, self._batch, self._balance = mdn.requires_grad_(), batch, balance
+        self.mdn = mdn.requires_grad_()
+        self._batch = batch
+        self._balance = balance
         counts = np.bincount(samples.messages)
-        starts, held = counts.cumsum() - counts, np.maximum(1, (_HELD_OUT * counts).astype(int))
+        starts = counts.cumsum() - counts
+        held = np.maximum(1, (_HELD_OUT * counts).astype(int))
         bounds = np.array([[starts, np.maximum(1, counts - held)], [starts + counts - held, held]])
         values = samples.values[np.argsort(samples.messages, kind="stable")]
         for name, data in (("points", points), ("_values", values), ("_bounds", bounds[..., None])):
@@ -97,8 +100,13 @@ class LinkFit(Task):
         super().__init__()
         self.encoder = sender if isinstance(sender, Encoder) else None
         self.register_buffer("_points", sender if isinstance(sender, Tensor) else None, persistent=False)
-        self.mdn, self.decoder, self._config, self._batch = mdn.requires_grad_(False), decoder, config, batch
-        self._temperature, self._centring, self._channel = temperature, centring, channel
+        self.mdn = mdn.requires_grad_(False)
+        self.decoder = decoder
+        self._config = config
+        self._batch = batch
+        self._temperature = temperature
+        self._centring = centring
+        self._channel = channel
 
     def _logits(self, points: Tensor, mixtures: Mixtures, received: Tensor) -> Tensor:
         """`[..., messages, n, messages]` for received values `[..., messages, dimension, n]`."""
@@ -117,13 +125,15 @@ class LinkFit(Task):
 
     def forward(self, step: Step) -> Tensor:
         points, raw = self.encoder() if self.encoder else (self._points, None)
-        mixtures, count = self.mdn(points), _per_class(self._batch, self._config.messages, step)
+        mixtures = self.mdn(points)
+        count = _per_class(self._batch, self._config.messages, step)
         loss = self._loss(self._logits(points, mixtures, mixtures.sample(count, soft=True)))
         return loss + self._centring * count * raw.sum(0).norm() if self._centring and raw is not None else loss
 
     def validate(self) -> dict[str, float]:
         points, config = self.encoder()[0] if self.encoder else self._points, self._config
-        mixtures, count = self.mdn(points), -(-_VALIDATION_MESSAGES // config.messages)
+        mixtures = self.mdn(points)
+        count = -(-_VALIDATION_MESSAGES // config.messages)
         if self._channel:  # the same draws each time, so that two states differ by little chance
             values = collect(self._channel.moved(to_numpy(points)), count).values
             received = torch.from_numpy(values).to(points.device).view(count, config.messages, -1).permute(1, 2, 0)
@@ -131,7 +141,8 @@ class LinkFit(Task):
             received = mixtures.sample(count)
         loss = errors = 0.0
         for part in received.split(1 + _VALIDATION_VALUES // (config.widest * received[..., 0].numel()), -1):
-            logits, share = self._logits(points, mixtures, part), part.shape[-1] / count
+            logits = self._logits(points, mixtures, part)
+            share = part.shape[-1] / count
             loss += share * float(self._loss(logits))
             wrong = logits.argmax(-1) != torch.arange(config.messages, device=points.device)[:, None]
             errors += share * float(wrong.float().mean())

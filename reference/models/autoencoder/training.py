@@ -41,7 +41,8 @@ def annealing(config: Config, rounds: int, anneal: bool) -> list[tuple[float, in
         return [(1.0, rounds)]
     if not anneal:
         return [(FINAL_TEMPERATURE, rounds)]
-    earlier, each = min(rounds, _STAGES) - 1, -(-rounds // _STAGES)
+    earlier = min(rounds, _STAGES) - 1
+    each = -(-rounds // _STAGES)
     stages = [(FINAL_TEMPERATURE ** (stage / earlier), each) for stage in range(earlier)]
     return [*stages, (FINAL_TEMPERATURE, max(each, _LAST_STAGE_ROUNDS))]
 
@@ -77,21 +78,27 @@ class Training:
         channel: SymbolChannel | None,
         measured: Samples | None = None,
     ) -> None:
-        self._settings, self._run, self._network, self._channel = settings, run, network, channel
+        self._settings = settings
+        self._run = run
+        self._network = network
+        self._channel = channel
         self._first_points, self._measured = torch.from_numpy(points), measured
         self._warm = bool(network.points.any())
         self._fixed = network.points.clone() if self._warm else self._first_points
         self._moving = settings.freeze != "encoder"
         self._refits = channel is not None and _refits(settings, isinstance(channel, RandomMixture))
         self._rounds = min(settings.rounds, settings.steps)
-        self._round_steps, self._fits = settings.steps // self._rounds, count()
+        self._round_steps = settings.steps // self._rounds
+        self._fits = count()
 
     def _points(self) -> Tensor:
         return self._network.encoder()[0].detach() if self._moving else self._fixed
 
     def _fit_channel(self, points: Tensor, steps: int) -> None:
         """Starts from the current weights or from fresh ones, whichever explain the new samples better."""
-        settings, mdn, number = self._settings, self._network.mdn, next(self._fits)
+        settings = self._settings
+        mdn = self._network.mdn
+        number = next(self._fits)
         if self._channel:
             channel = self._channel.moved(to_numpy(points), (number + 1) * _FRAMES_A_FIT)
             samples = collect(channel, _pairs_a_class(settings, len(points)))
@@ -116,8 +123,11 @@ class Training:
         )  # fmt: skip
 
     def train(self) -> AutoencoderNetwork:
-        settings, network, run = self._settings, self._network.to(self._run.device), self._run
-        long_steps, refit_steps = -(-settings.steps // 3), settings.refit_steps or self._round_steps
+        settings = self._settings
+        network = self._network.to(self._run.device)
+        run = self._run
+        long_steps = -(-settings.steps // 3)
+        refit_steps = settings.refit_steps or self._round_steps
         self._fit_channel(self._first_points, settings.channel_steps or long_steps)
         each_round = Schedule(self._round_steps, 0, settings.optimizer, epsilon=ADAM_EPSILON, validations=1)
         stages = annealing(network.config, self._rounds, settings.anneal)
@@ -206,5 +216,6 @@ def train(settings: Settings, run: Run) -> Checkpoint:
             settings.channel, points, settings.snr, settings.seed, noise_deviation=float(network.noise_deviation),
             draw=settings.draw, iq_imbalance=settings.iq_imbalance, iq_phase_deg=settings.iq_phase,
         )  # fmt: skip
-        training, origin = Training(settings, run, network, points, channel), repr(channel)
+        training = Training(settings, run, network, points, channel)
+        origin = repr(channel)
     return new_checkpoint(training.train(), None, "", f"trained on {origin}")

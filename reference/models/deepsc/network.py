@@ -66,7 +66,9 @@ class DeepSC(SequenceNetwork):
     def __init__(self, config: Config, dropout: float = 0.0) -> None:
         super().__init__()
         self.config = config
-        layer, words, positions = config.layer, config.vocabulary, config.max_tokens
+        layer = config.layer
+        words = config.vocabulary
+        positions = config.max_tokens
         self.encoder = Transformer(layer, config.encoder_layers, words, positions, dropout=dropout)
         self.channel_encoder = FeedForward(layer.width, config.channel_encoder_width, 2 * config.symbols_per_token)
         self.channel_decoder = ChannelDecoder(config)
@@ -83,7 +85,8 @@ class DeepSC(SequenceNetwork):
     def transmit(self, tokens: Tensor) -> Tensor:
         """fp32 symbols for `tokens[batch, length]`, zero on padding."""
         batch, length = tokens.shape
-        x, weight = self.encoder.encode(tokens), (tokens != PAD)[:, :, None].float()
+        x = self.encoder.encode(tokens)
+        weight = (tokens != PAD)[:, :, None].float()
         values = self.channel_encoder(x).float().reshape(batch, length, -1) * weight
         symbols = weight.sum((1, 2), keepdim=True) * self.config.symbols_per_token
         energy = (values * values).sum((1, 2), keepdim=True) / symbols

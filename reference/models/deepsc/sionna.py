@@ -95,7 +95,8 @@ class TrainableLink(nn.Module):
         self._source = read_checkpoint(Path(bundle), "deepsc")
         self._tokenizer = load_tokenizer(self._source.tokenizer, self._source.definition)
         model = self._source.model.to(device)
-        self.transmitter, self.receiver = TrainableTransmitter(model), TrainableReceiver(model)
+        self.transmitter = TrainableTransmitter(model)
+        self.receiver = TrainableReceiver(model)
 
     def tokenize(self, texts: Iterable[str]) -> Tensor:
         """int32 `[frames, positions]` on the CPU. A long text gives several frames, and an empty one none."""

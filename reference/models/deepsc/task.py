@@ -41,7 +41,9 @@ class Transmission(Task):
 
     def __init__(self, model: DeepSC, corpus: Corpus, settings: Settings) -> None:
         super().__init__()
-        self.model, self._corpus, self._settings = model, corpus, settings
+        self.model = model
+        self._corpus = corpus
+        self._settings = settings
         self._channel = channels_of(Channel)[settings.channel](snr_db=0, seed=0)
         self.batches: Shuffled = ByLength((corpus.training != PAD).sum(1), settings.batch, settings.seed)
         self.token_loss: Callable[[nn.Linear, Tensor, Tensor], Tensor] = token_loss
@@ -65,7 +67,9 @@ class Transmission(Task):
         return torch.where((tokens > EOS) & (torch.rand(tokens.shape, device=device) < share), drawn, tokens)
 
     def _received(self, sent: Tensor) -> Tensor:
-        settings, count, device = self._settings, len(sent), sent.device
+        settings = self._settings
+        count = len(sent)
+        device = sent.device
         level, quiet, faded = torch.rand(3, count, 1, device=device)
         snr_db = settings.snr_low + level * (settings.snr_high - settings.snr_low)
         snr_db += _QUIET_DB * (quiet < settings.quiet_frames)

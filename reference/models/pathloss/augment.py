@@ -34,7 +34,8 @@ def generated(network: PathLossNetwork, classes: np.ndarray, count: int, seed: i
 
 def repeated(own_classes: np.ndarray, classes: np.ndarray, count: int, seed: int) -> np.ndarray:
     """The indices of users drawn with replacement, evenly from those of `classes` that have any."""
-    random, present = np.random.default_rng([seed, 2]), np.intersect1d(classes, own_classes)
+    random = np.random.default_rng([seed, 2])
+    present = np.intersect1d(classes, own_classes)
     turns = np.resize(present, count)
     drawn = [random.choice(np.flatnonzero(own_classes == number), (turns == number).sum()) for number in present]
     return np.concatenate([np.empty(0, np.intp), *drawn])

@@ -14,7 +14,8 @@ def risk_threshold(distance: np.ndarray, high: np.ndarray) -> float:
     if high.sum() < _LEAST_HIGH:
         return float(np.quantile(distance, 0.95))
     order = np.argsort(-distance)
-    ranked, flagged = distance[order], np.arange(1, int(_MOST_FLAGGED * len(order)) + 1)
+    ranked = distance[order]
+    flagged = np.arange(1, int(_MOST_FLAGGED * len(order)) + 1)
     score = np.cumsum(high[order])[flagged - 1] / (flagged + high.sum())
     # A threshold cannot part equal distances.
     best = np.argmax(np.where(ranked[flagged - 1] > ranked[flagged], score, -1))

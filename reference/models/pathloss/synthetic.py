@@ -26,13 +26,15 @@ def synthetic_arrays(users: int = 4000, seed: int = 0) -> dict[str, np.ndarray]:
     town, random = np.random.default_rng(0), np.random.default_rng([1, seed])
     corners = town.uniform([-400, -400, 8], [400, 400, 28], (_CORNERS, 3))
     corner_db = town.uniform(8, 35, _CORNERS)
-    radius, bearing = 400 * np.sqrt(random.uniform(0.01, 1, users)), random.uniform(-np.pi, np.pi, users)
+    radius = 400 * np.sqrt(random.uniform(0.01, 1, users))
+    bearing = random.uniform(-np.pi, np.pi, users)
     position = np.stack([radius * np.cos(bearing), radius * np.sin(bearing), np.full(users, 1.5)], axis=1)
 
     nearest = np.argsort(np.linalg.norm(corners - position[:, None], axis=2), axis=1)[:, : _SLOTS - 1]
     # The direct ray goes through a point half way, where it does not turn.
     through = np.concatenate([(_STATION_M + position[:, None]) / 2, corners[nearest]], axis=1)
-    out, back = through - _STATION_M, through - position[:, None]
+    out = through - _STATION_M
+    back = through - position[:, None]
     out_m, back_m = np.linalg.norm(out, axis=2), np.linalg.norm(back, axis=2)
     turn = np.arccos(np.clip(-(out * back).sum(2) / (out_m * back_m), -1, 1))
     loss_db = 20 * np.log10(4 * np.pi * (out_m + back_m) / _WAVELENGTH_M) + 18 * turn

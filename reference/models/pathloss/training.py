@@ -53,7 +53,8 @@ def _scaled(users: Users, config: Config) -> np.ndarray:
 def _untrained(split: Split, settings: Settings) -> PathLossNetwork:
     """A network with the scales and the references of the training users."""
     users = split.training
-    delay_s, peaks_s = users.rays.fields["delay_s"], users.mean_delay_s.max(0)
+    delay_s = users.rays.fields["delay_s"]
+    peaks_s = users.mean_delay_s.max(0)
     config = Config(
         predictor=settings.predictor or ("bins" if settings.augment == "cvae" else "rays"),
         generator=settings.cvae_steps != 0,
@@ -86,7 +87,8 @@ def _fit_predictor(
         Labelled(users.rays if config.predictor == "rays" else _scaled(users, config), users.path_loss_db)
         for users in (split.training, split.validation)
     )
-    count, rows = settings.added or -(-split.taught // 3), np.arange(split.taught)
+    count = settings.added or -(-split.taught // 3)
+    rows = np.arange(split.taught)
     if settings.augment == "oversample":
         own_classes = config.class_of(everyone.targets[rows])
         for lacking in np.setdiff1d(scarce, own_classes):

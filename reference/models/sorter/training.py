@@ -87,7 +87,8 @@ def train(settings: Settings, run: Run) -> Checkpoint:
         learned_positions=True,
         norm_epsilon=1e-5,
     )
-    words, tokens = FIRST_DIGIT + settings.digits, 2 * settings.length
+    words = FIRST_DIGIT + settings.digits
+    tokens = 2 * settings.length
     config = Config(vocabulary=words, layer=layer, decoder_layers=settings.layers, max_tokens=tokens)
     model = SorterNetwork.within_limit(config, settings.dropout)
     schedule = Schedule(settings.steps, settings.learning_rate, decay=settings.decay, betas=(0.9, 0.95))

@@ -17,7 +17,9 @@ class TranslatorNetwork(SequenceNetwork):
     def __init__(self, config: Config, dropout: float = 0.0) -> None:
         super().__init__()
         self.config = config
-        layer, words, positions = config.layer, config.vocabulary, config.max_tokens
+        layer = config.layer
+        words = config.vocabulary
+        positions = config.max_tokens
         self.encoder = Transformer(layer, config.encoder_layers, words, positions, dropout=dropout)
         self.decoder = Transformer(layer, config.decoder_layers, words, positions, True, dropout)
         self.output = nn.Linear(layer.width, words)

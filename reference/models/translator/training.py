@@ -74,7 +74,10 @@ class Translation(Task):
 
     def __init__(self, model: TranslatorNetwork, training: Sides, validation: Sides, settings: Settings) -> None:
         super().__init__()
-        self.model, self._training, self._validation, self._smoothing = model, training, validation, settings.smoothing
+        self.model = model
+        self._training = training
+        self._validation = validation
+        self._smoothing = settings.smoothing
         longer = np.maximum(*((side != PAD).sum(1) for side in training))
         self._batches = ByLength(longer, settings.batch, settings.seed)
 
@@ -107,7 +110,8 @@ def train(settings: Settings, run: Run) -> Checkpoint:
     files, validation_files = settings.files()
     read = corpus.read_pairs(files)
     pairs, held = _usable(read), _usable(corpus.read_pairs(validation_files))
-    generator, blank = np.random.default_rng(settings.seed), len(read) - len(pairs)
+    generator = np.random.default_rng(settings.seed)
+    blank = len(read) - len(pairs)
     pool = held or pairs
     count = min(_MOST_VALIDATION_PAIRS, len(held) or -(-len(pairs) // 20))
     held = [pool[i] for i in generator.permutation(len(pool))[:count]]

@@ -45,11 +45,14 @@ class OnnxCudaBackend:
     capturable = False
 
     def __init__(self, graphs: Mapping[str, bytes], precision: Precision, device: torch.device) -> None:
-        self.precision, self._graphs, self._device = precision, graphs, device
+        self.precision = precision
+        self._graphs = graphs
+        self._device = device
         cuda = "CUDAExecutionProvider", {"device_id": device.index, "use_tf32": 0, "enable_cuda_graph": 1}
         self._provider = cuda if device.type == "cuda" else ("CPUExecutionProvider", {})
         self._sessions: dict[Hashable, onnxruntime.InferenceSession] = {}
-        self._thread, self._graph_ids = ThreadPoolExecutor(1), count(1)
+        self._thread = ThreadPoolExecutor(1)
+        self._graph_ids = count(1)
 
     def _session(self, stage: str, sizes: Sizes) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
@@ -67,7 +70,8 @@ class OnnxCudaBackend:
         if key not in self._sessions:
             self._sessions[key] = self._session(stage, sizes)
         session = self._sessions[key]
-        binding, inputs = session.io_binding(), {value.name for value in session.get_inputs()}
+        binding = session.io_binding()
+        inputs = {value.name for value in session.get_inputs()}
         for name, tensor in tensors.items():
             bind = binding.bind_input if name in inputs else binding.bind_output
             dtype = torch.empty(0, dtype=tensor.dtype).numpy().dtype

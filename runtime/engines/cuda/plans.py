@@ -52,7 +52,9 @@ class Plans:
     """Plans for one library and `gpu`, each named by a hash of all that it depends on."""
 
     def __init__(self, library: Any, gpu: str, precision: Precision, ranges: Sequence[Sizes]) -> None:
-        self.library, self._precision, self.ranges = library, precision, ranges
+        self.library = library
+        self._precision = precision
+        self.ranges = ranges
         self._portable = library.__name__ == RTX
         self.logger = library.Logger(library.Logger.ERROR)
         target = f"{library.__name__} {library.__version__} {'portable' if self._portable else gpu}"

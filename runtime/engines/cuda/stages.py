@@ -27,7 +27,9 @@ class BoundStages:
     """Runs stages on buffers that are allocated once. Tensors of one name and shape are one buffer."""
 
     def __init__(self, backend: Backend, signatures: Mapping[str, Signature], device: torch.device) -> None:
-        self._backend, self._signatures, self._device = backend, signatures, device
+        self._backend = backend
+        self._signatures = signatures
+        self._device = device
         self._buffers: dict[Hashable, Tensor] = {}
         self._bound: dict[Hashable, tuple[Callable[[], None], dict[str, Tensor]]] = {}
 

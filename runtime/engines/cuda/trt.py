@@ -32,7 +32,9 @@ class TensorRTBackend:
 
     def __init__(self, plans: Plans, graphs: Mapping[str, bytes], precision: Precision) -> None:
         trt = plans.library
-        self.precision, self._trt, self._ranges = precision, trt, plans.ranges
+        self.precision = precision
+        self._trt = trt
+        self._ranges = plans.ranges
         self._runtime = trt.Runtime(plans.logger)
         self._engines = {
             stage: self._runtime.deserialize_cuda_engine(plan) for stage, plan in plans.get(graphs).items()

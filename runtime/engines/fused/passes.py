@@ -33,8 +33,12 @@ class Passes:
         space: Workspace,
         settings: Settings,
     ) -> None:
-        self.config, self.shortcuts, self.shape = config, shortcuts, shape
-        self.weights, self.space, self.settings = weights, space, settings
+        self.config = config
+        self.shortcuts = shortcuts
+        self.shape = shape
+        self.weights = weights
+        self.space = space
+        self.settings = settings
         self._pairs = shape.pairs(config.layer.feed_forward)
         self._matrices = weights.blocks, weights.vectors
         self._shortlist = min(shape.blocks(shortcuts.shortlist), weights.vocabulary_blocks) or weights.vocabulary_blocks
@@ -103,7 +107,9 @@ class Passes:
     def beam_pass(self, port: Port, bucket: int, live: int, turn: int, beam: int) -> None:
         tally, following = self._tallies(turn)
         self._decode(tally, live, beam, beam)
-        launch, blocks, wide = self.settings.top_tokens, self.weights.vocabulary_blocks, next_power_of_2(beam)
+        launch = self.settings.top_tokens
+        blocks = self.weights.vocabulary_blocks
+        wide = next_power_of_2(beam)
         tiles = cdiv(live * beam, launch.tile)
         # One program merges a frame's shares, so their candidates must fit its registers.
         share = cdiv(blocks, max(1, min(128 if tiles <= 4 else 32 if tiles <= 16 else 8, 2048 // wide**2)))
@@ -155,7 +161,8 @@ class Passes:
         shape, space = self.shape, self.space
         layers = self.config.decoder_layers if decoding else self.config.encoder_layers
         caches = list(space.cache[:layers]) if decoding else [space.cache[0]] * layers
-        rows, matrix = jobs * window, shape.inner // shape.block
+        rows = jobs * window
+        matrix = shape.inner // shape.block
         queries = 8 if window <= 8 else 32 if window > 16 and shape.group == 128 else 16
         launch = self.settings.narrow_attention if queries <= 8 else self.settings.wide_attention
         grid = jobs, cdiv(window, queries), shape.inner // shape.group
@@ -188,7 +195,9 @@ class LinkPasses(Passes):
 
     def transmit(self, bucket: int) -> None:
         """From the tokens that `begin` read to received values."""
-        tally, table, layers = self.space.tallies[0], self.weights.encoder_table, self.config.encoder_layers
+        tally = self.space.tallies[0]
+        table = self.weights.encoder_table
+        layers = self.config.encoder_layers
         coder_pairs = self.shape.pairs(self.config.channel_encoder_width)
         if self.frame_tier(bucket):
             arguments = tally, table, *self._matrices, layers, self._pairs, coder_pairs
@@ -199,7 +208,8 @@ class LinkPasses(Passes):
 
     def _remember(self, tally: Tensor, bucket: int, beam: int) -> None:
         """The channel decoder fills the memory, and for greedy search makes the first drafts."""
-        rows, shared = bucket * self.shape.span, beam == 1 and bucket <= 64
+        rows = bucket * self.shape.span
+        shared = beam == 1 and bucket <= 64
         pairs = self.shape.pairs(self.config.channel_decoder_width), self.shape.pairs(self.shortcuts.guess_width)
         drafter = -1 if beam > 1 else int(shared)
         arguments = tally, *self._matrices, self.weights.receiver, self.config.decoder_layers, *pairs, drafter

@@ -146,7 +146,9 @@ class FusedPipeline(Pipeline):
     def _decode(self, tokens: Array, values: Array | None, channel: Channel | None, search: Search) -> Array:
         """Decode `values`, or if there are none, what becomes of `tokens` in `channel`."""
         port, bucket = self._load(tokens, channel, search)
-        passes, count, beam = self._passes, len(tokens), search.beam
+        passes = self._passes
+        count = len(tokens)
+        beam = search.beam
         first, later = self._settings.first_passes, self._settings.later_passes
         if values is not None:
             self._values(count)[:, : values.shape[1]] = to_tensor(values, self._device)
@@ -177,7 +179,9 @@ class FusedPipeline(Pipeline):
             unfinished = _unfinished(finished, done)
             if not unfinished:
                 break
-            event, done, live = following, done + later, min(live, max(power_of_two(unfinished), 16))
+            event = following
+            done = done + later
+            live = min(live, max(power_of_two(unfinished), 16))
         self._settled = True
         if port is passes.space.host:
             return passes.space.received[:count, : self.config.max_tokens].copy()

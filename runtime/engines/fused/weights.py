@@ -42,7 +42,9 @@ class _Packer:
     """
 
     def __init__(self, weights: Mapping[str, np.ndarray], config: EncoderDecoderConfig, shape: Shape) -> None:
-        self.weights, self.layer, self.shape = weights, config.layer, shape
+        self.weights = weights
+        self.layer = config.layer
+        self.shape = shape
         self.matrices: list[np.ndarray] = []
         self.vectors: list[np.ndarray] = []
 

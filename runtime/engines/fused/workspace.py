@@ -62,7 +62,9 @@ class Workspace:
             return torch.zeros(size, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
 
         self.slots, frames = slots, slots // shape.span
-        half, single, whole = torch.float16, torch.float32, torch.int32
+        half = torch.float16
+        single = torch.float32
+        whole = torch.int32
         self.buffers = Buffers(
             whole=zeros(torch.int64, 4),
             real=zeros(single, 8),
@@ -99,7 +101,8 @@ class Workspace:
             struct.pack_into("4Q", self._whole, 0, frames, 0, 0, 0)
             struct.pack_into("5f", self._real, 0, 0, 1, 0, 0, length_penalty)
             return
-        first, by_symbol = channel.reserve(frames), channel.fading == "symbol"
+        first = channel.reserve(frames)
+        by_symbol = channel.fading == "symbol"
         struct.pack_into("4Q", self._whole, 0, frames, channel.seed, first, by_symbol)
         gains = channel.direct, channel.scattered, channel.power_floor
         struct.pack_into("5f", self._real, 0, channel.noise_variance**0.5, *gains, length_penalty)

@@ -66,7 +66,9 @@ class Trained:
     """What training has fixed: the constellation `points`, their `mixture` in the source channel, and the `scale`."""
 
     def __init__(self, config: Config, weights: Mapping[str, np.ndarray]) -> None:
-        self.config, self.points, self.scale = config, weights["points"].astype(np.float32), float(weights["scale"])
+        self.config = config
+        self.points = weights["points"].astype(np.float32)
+        self.scale = float(weights["scale"])
         self.mixture = Mixture(*(weights[name].astype(np.float64) for name in Mixture._fields))
         self.identity = Affine.identity(config.components, config.dimension).flat()
 

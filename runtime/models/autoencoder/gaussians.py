@@ -45,7 +45,8 @@ def table(log_weights: np.ndarray, means: np.ndarray, precisions: np.ndarray) ->
 
 def likeliest(gaussians: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The message that a table `[messages, components, terms]` gives for each row, in float64."""
-    rows, decided = gaussians.reshape(-1, gaussians.shape[-1]), []
+    rows = gaussians.reshape(-1, gaussians.shape[-1])
+    decided = []
     for part in np.array_split(values, 1 + len(values) * len(rows) // _SCORES_AT_ONCE):
         scores = terms(part.astype(np.float64)) @ rows.T
         if len(rows) > len(gaussians):

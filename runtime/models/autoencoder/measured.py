@@ -102,7 +102,8 @@ def _as_messages(column: Column, config: Config) -> Column:
         wrong = (messages < 0) | (messages >= count) | (messages != messages.astype(np.int32))
         fault = f"is not a whole number from 0 to {count - 1}. Messages count from 0."
     else:
-        wrong, messages = ((upright == 1).sum(1) != 1) | (np.count_nonzero(upright, axis=1) != 1), upright.argmax(1)
+        wrong = ((upright == 1).sum(1) != 1) | (np.count_nonzero(upright, axis=1) != 1)
+        messages = upright.argmax(1)
         fault = "is not one-hot."
     if wrong.any():
         raise column.error(f"has a label, first in sample {wrong.argmax() + 1}, that {fault}")
@@ -181,7 +182,8 @@ class Measurement:
         elif labels and np.abs(sent.rows - points.take(labels.rows, axis=0)).max() <= TOLERANCE:
             source, messages = labels, labels.rows
         else:
-            source, messages = labels or sent, self._match(sent, points)
+            source = labels or sent
+            messages = self._match(sent, points)
             if labels:
                 self._require_agreement(labels.rows != messages)
         samples = Samples(self.received, messages)

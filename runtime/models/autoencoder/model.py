@@ -137,7 +137,9 @@ class Autoencoder(StageModel[Config]):
         """How many of `count` messages arrive wrong. All messages are sent in turn, and memory does not grow."""
         if not isinstance(count, Integral) or not 0 <= count <= MAX_COUNT:
             raise InputError(f"count must be a whole number from 0 to {MAX_COUNT:.0e}, not {count!r}.")
-        count, last, receiver = int(count), self.config.messages - 1, self._receiver
+        count = int(count)
+        last = self.config.messages - 1
+        receiver = self._receiver
         if not self._built_in(channel):
             batches = (np.arange(rows.start, rows.stop) & last for rows in self._slabs(count))
             return sum(int((self.send(messages, channel) != messages).sum()) for messages in batches)

@@ -16,7 +16,8 @@ from runtime.models.autoencoder.gaussians import terms
 SIDE = 384
 DRAW_AFTER = 1 << 19  # symbols off the grid, which by then have cost about as much as drawing it does
 MAX_MESSAGES = 256
-_UNSETTLED, _OUTSIDE = -1, -2
+_UNSETTLED = -1
+_OUTSIDE = -2
 _ROUNDING = 2e-6  # of a float32 sum, relative to the size of its terms
 _MARGIN = 0.01
 _CELLS_AT_ONCE = 2 * SIDE
@@ -32,11 +33,10 @@ def can_draw(config: Config, call: Call) -> bool:
 def _weights(table: np.ndarray, centres: np.ndarray, radius: float) -> list[np.ndarray]:
     """Each Gaussian's density `[gaussians, cells]`: at its least in a cell, at the centre, and at its most."""
     features = terms(centres).T
-    scores, linear = table @ features, features[[2, 4, 5]]
-    along_i, along_q = (
-        table[:, [0, 1, 2]] * np.array([2, 1, 1], np.float32),
-        table[:, [1, 3, 4]] * np.array([1, 2, 1], np.float32),
-    )
+    scores = table @ features
+    linear = features[[2, 4, 5]]
+    along_i = table[:, [0, 1, 2]] * np.array([2, 1, 1], np.float32)
+    along_q = table[:, [1, 3, 4]] * np.array([1, 2, 1], np.float32)
     slack = _ROUNDING * np.abs(table)
     slack[:, -1] += radius**2 * np.abs(table[:, [0, 1, 3]]).sum(1) + _MARGIN / 10
     change = np.abs(radius * along_i @ linear) + np.abs(radius * along_q @ linear) + slack @ np.abs(features)
@@ -62,7 +62,9 @@ class Regions:
     """The regions of one receiver. They are drawn around the symbols that come, once enough have come."""
 
     def __init__(self, config: Config, weights: Mapping[str, np.ndarray], call: Call) -> None:
-        self._config, self._weights, self._call = config, weights, call
+        self._config = config
+        self._weights = weights
+        self._call = call
         self._grid: tuple[float, np.ndarray] | None = None
         self._missed, self._drawing = 0, threading.Lock()
 
@@ -92,7 +94,8 @@ class Regions:
         """Cover I and Q up to `extent`. The cells at the rim stand for all that lies beyond."""
         step = 2 * extent / SIDE
         centres = ((np.indices((SIDE, SIDE)).reshape(2, -1).T + 0.5 - SIDE / 2) * step).astype(np.float32, order="C")
-        slopes, pieces = self._margin_slopes(), []
+        slopes = self._margin_slopes()
+        pieces = []
         with np.errstate(all="ignore"):  # a bound that is infinite or NaN settles nothing
             for part in np.split(centres, len(centres) // _CELLS_AT_ONCE):
                 messages, scores = network(part)

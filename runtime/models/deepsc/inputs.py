@@ -23,7 +23,8 @@ def in_vocabulary(ids: Array, config: LinkConfig) -> Array:
 def sendable(ids: Array, config: LinkConfig) -> Array:
     """`ids` as int32, padded at the end only, and at most `max_tokens` wide."""
     ids, most = in_vocabulary(ids, config), config.max_tokens
-    xp, sent = namespace(ids), ids != PAD
+    xp = namespace(ids)
+    sent = ids != PAD
     if xp.count_nonzero(sent[:, 1:] > sent[:, :-1]):
         raise InputError("ids has a 0 before a token. Padding belongs at the end of a frame.")
     if ids.shape[1] <= most:

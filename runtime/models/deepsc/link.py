@@ -121,7 +121,9 @@ class Link(TextModel[Config]):
 
     def _receive(self, frames: Frames, search: Search) -> Array:
         lengths = token_lengths(frames, self.config)
-        xp, per_token, most = namespace(frames.symbols), self.config.symbols_per_token, self.config.max_tokens
+        xp = namespace(frames.symbols)
+        per_token = self.config.symbols_per_token
+        most = self.config.max_tokens
         symbols = frames.finite_symbols()
         tokens = xp.zeros((len(frames), most), dtype=xp.int32, device=symbols.device)
         if xp.any(sent := lengths > 0):

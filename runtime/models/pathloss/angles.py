@@ -38,7 +38,8 @@ def check_angles(fields: Mapping[str, np.ndarray], starts: np.ndarray, titles: M
 
 
 def _fits_radians(field: str, values: np.ndarray) -> bool:
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     from_zero = field not in _ZENITHS and low >= 0  # an azimuth may then make a whole turn
     limit = 2 * _HALF_TURN if from_zero else _HALF_TURN
     return bool(max(-low, high) <= limit and (values != values.round()).any())

@@ -50,7 +50,9 @@ def ray_features(rays: Rays) -> np.ndarray:
     length_m = rays.fields["delay_s"] * LIGHT_M_PER_S
     shortest_m = np.repeat(np.minimum.reduceat(length_m, rays.starts), rays.counts)
     aod, aoa, zod, zoa = (rays.fields[f"{angle}_deg"] * (np.pi / 180) for angle in ("aod", "aoa", "zod", "zoa"))
-    rise_out, rise_back, level_back = np.cos(zod), np.cos(zoa), np.sin(zoa)
+    rise_out = np.cos(zod)
+    rise_back = np.cos(zoa)
+    level_back = np.sin(zoa)
 
     # The multiples of the azimuth of departure let a network learn the walls and edges round the base station.
     azimuths = np.stack([aoa - aod, aoa, 4 * aoa, aod, 3 * aod, 9 * aod, 27 * aod, 81 * aod])
@@ -71,7 +73,9 @@ def ray_features(rays: Rays) -> np.ndarray:
     logged[4] = straight - rise_out * rise_back  # none but the ground's
     logged[:5] = np.abs(logged[:5]) + _ALIKE
     logged[5] = np.abs(level_back) + 0.01
-    logged[6], logged[7], logged[8] = length_m, shortest_m, length_m - shortest_m + 0.1
+    logged[6] = length_m
+    logged[7] = shortest_m
+    logged[8] = length_m - shortest_m + 0.1
     logged[9] = np.repeat(rays.counts, rays.counts)
     np.log(logged, out=logged)
     return np.ascontiguousarray(features.T)

@@ -83,7 +83,8 @@ def _spread_ratio(azimuths: np.ndarray) -> tuple[float, float]:
     It is about 0.3 for users down the rows, 1 where they are neighbours, and 3 for users along the columns.
     Neighbours have nearly the same rays, so only pairs that arrive from two directions count.
     """
-    spreads, pairs = [], []
+    spreads = []
+    pairs = []
     for departures, arrivals in (_turns(azimuths), _turns(azimuths.mT)):
         apart = arrivals > _ANOTHER_WAY_DEG
         if apart.sum() < _LEAST_PAIRS:

@@ -134,7 +134,8 @@ class _Collector:
         owners = self._owners(block)
         self.owners.frombytes(owners.tobytes())
         if (empty := np.all([np.isnan(block.numbers[field]) for field in FIELDS], axis=0)).any():
-            row, user = block.rows[int(empty.argmax())], block.users[empty.argmax()]
+            row = block.rows[int(empty.argmax())]
+            user = block.users[empty.argmax()]
             raise InputError(f"Row {row} has no ray for user {user[:40]}. Leave out such rows.")
         for field, numbers in block.numbers.items():
             column = self.columns[field]
@@ -150,7 +151,8 @@ class _Collector:
                 continue
             # A user's own value may stand in each of its rows, or in some of them only.
             self.values[field].extend([np.nan] * (len(self.numbering) - known))
-            stored, given = np.frombuffer(self.values[field], np.float32), ~np.isnan(values)
+            stored = np.frombuffer(self.values[field], np.float32)
+            given = ~np.isnan(values)
             fresh = np.flatnonzero(given & np.isnan(stored[owners]))
             users, first = np.unique(owners[fresh], return_index=True)
             stored[users] = values[fresh[first]]

@@ -57,7 +57,8 @@ class Translator(TextModel[Config]):
             if counts.max(initial=0) > most - 2:
                 needed = (-(-counts // (most - 2))).tolist()
                 pieces = [cut(text, parts) if parts > 1 else [text] for text, parts in zip(texts, needed, strict=True)]
-                texts, owners = [piece for own in pieces for piece in own], owners.repeat(list(map(len, pieces)))
+                texts = [piece for own in pieces for piece in own]
+                owners = owners.repeat(list(map(len, pieces)))
                 ids, counts = self._tokenizer.encode(texts)
         tokens, piece_index = framing.split(ids, counts, most)
         return tokens, owners[piece_index]

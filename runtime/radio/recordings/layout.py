@@ -67,7 +67,8 @@ def require_fit(path: Path, layout: Layout, identity: str, config: LinkConfig) -
     if not lengths.any():
         raise InputError(f"{path} holds no symbols.")
     require_count(path, len(lengths), int(lengths.max()))
-    starts, ends = layout.starts[lengths > 0], (layout.starts + lengths)[lengths > 0]
+    starts = layout.starts[lengths > 0]
+    ends = (layout.starts + lengths)[lengths > 0]
     if (overlaps := starts[1:] < ends[:-1]).any():
         first = overlaps.argmax()
         raise InputError(
@@ -82,7 +83,9 @@ def cut(path: Path, samples: np.ndarray, layout: Layout) -> Frames:
         whole = (layout.starts + layout.lengths <= len(samples)) & (layout.starts >= 0)
     else:
         whole = np.arange(len(layout.lengths)) < len(samples)
-    starts, lengths, text_index = layout.starts[whole], layout.lengths[whole], layout.text_index[whole]
+    starts = layout.starts[whole]
+    lengths = layout.lengths[whole]
+    text_index = layout.text_index[whole]
     if not lengths.any():
         raise InputError(f"{path} is cut short: it holds none of its {len(whole):,} frames whole.")
     if samples.ndim == 1:

@@ -59,7 +59,9 @@ def read_samples(path: Path, layout: Layout) -> np.ndarray:
     shape, samples = _whole_rows(path) if path.suffix.lower() == ".npy" else _symbols(path)
     if samples.dtype.kind != "c":
         raise InputError(f"{path}: symbols must be complex, not {samples.dtype}.")
-    frames, width, total = len(layout.lengths), layout.lengths.max(), layout.end
+    frames = len(layout.lengths)
+    width = layout.lengths.max()
+    total = layout.end
     # With rows missing, only the very width tells them from columns, and one row from a stream.
     rows, columns = shape if len(shape) == 2 else (0, 0)
     if rows <= frames and columns == width:

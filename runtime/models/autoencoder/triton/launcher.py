@@ -81,7 +81,8 @@ class Launcher(TritonEngine):
         self._laws: WeakKeyDictionary[SymbolChannel, list[Tensor]] = WeakKeyDictionary()
 
     def run(self, stage: str, **inputs: Tensor) -> Sequence[Tensor]:
-        values, shape = inputs.pop("values"), self._shapes[stage]
+        values = inputs.pop("values")
+        shape = self._shapes[stage]
         decisions, scores = self._new(len(values)), self._new(len(values), shape.messages, kind=torch.float32)
         self._launch(Call(stage, inputs), len(values), values=values, decisions=decisions, scores=scores)
         if shape.mode == kernel.CLASSIFY.value:
@@ -125,7 +126,9 @@ class Launcher(TritonEngine):
             weights: np.ndarray = np.ones((len(offsets), 1))
             deviations, turn = offsets + channel.deviation, 0.0
             if isinstance(channel, RandomMixture):
-                weights, offsets, deviations = channel.weights, channel.offsets, channel.deviations
+                weights = channel.weights
+                offsets = channel.offsets
+                deviations = channel.deviations
                 turn = math.radians(channel.turn_deg)
             law = np.array([channel.direct, channel.scattered, channel.spread, turn])
             arrays = law, channel.sent, weights.cumsum(1), offsets, deviations * math.sqrt(2)
@@ -135,7 +138,8 @@ class Launcher(TritonEngine):
     def _launch(
         self, call: Call, count: int, channel: SymbolChannel | None = None, first: int = 0, **arrays: Tensor
     ) -> None:
-        shape, (real, whole, long) = self._shapes[call.stage], self._unused.values()
+        shape = self._shapes[call.stage]
+        (real, whole, long) = self._unused.values()
         ports = {"values": real, "messages": long, "decisions": whole, "scores": real, "errors": long} | arrays
         law = [real] * 5 if channel is None else self._law(channel)
         source = kernel.RECEIVED if channel is None else kernel.IN_TURN if "errors" in arrays else kernel.GIVEN
@@ -157,7 +161,9 @@ class Launcher(TritonEngine):
 
     def check_channels(self, bundle: Bundle, trained: Trained) -> None:
         """The golden outputs vouch for the receivers. Behind each, the kernel's channels must equal NumPy's."""
-        golden, points, first = bundle.tensors(GOLDEN), trained.points, 2**40 + 3
+        golden = bundle.tensors(GOLDEN)
+        points = trained.points
+        first = 2**40 + 3
         gain = {"noise_deviation": math.sqrt(trained.mixture.energy() / points.shape[1]) / 3}
         channels = [
             UniformGain(points, 9, 2**63 + 1, iq_imbalance=0.2, **gain),
