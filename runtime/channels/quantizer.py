@@ -15,8 +15,11 @@ _BEST_RANGE = dict(enumerate((1.991, 2.344, 2.682, 3.010, 3.330, 3.640, 3.938, 4
 class Quantizer:
     """Rounds I and Q each to the middle of one of `2 ** bits` equal steps from `-full_scale` to `full_scale`.
 
-    Larger values are clipped. The default range suits Gaussian symbols of mean energy 1. The result is not
-    scaled back to that energy.
+    Larger values are clipped, and the result is not scaled back to an energy of 1.
+
+    Args:
+        bits: From 2 to 12, for each of I and Q.
+        full_scale: In the symbols' own unit. The default suits Gaussian symbols of mean energy 1.
     """
 
     def __init__(self, bits: int, full_scale: float | None = None) -> None:

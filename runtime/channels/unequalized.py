@@ -42,6 +42,10 @@ class SymbolChannel(BaseChannel):
     The gain is `|direct + scattered * g| + spread * u`, for a unit complex Gaussian g and u uniform in (0, 1).
     With `iq_imbalance` e the transmitter scales I by 1 + e and Q by 1 - e, and `iq_phase_deg` turns the two axes
     towards each other by that angle. Each message counts as a frame.
+
+    Args:
+        constellation: Complex `[messages, symbols]`, or real `[messages, 2 * symbols]`.
+        snr_db, seed, first_frame: As for `BaseChannel`.
     """
 
     direct = 1.0

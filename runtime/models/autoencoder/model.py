@@ -86,24 +86,24 @@ class Autoencoder(StageModel[Config]):
         self._receiver = _Receiver(adaptation, placed, grid)
 
     def channel(self, name: str, snr_db: float | None = None, seed: int | None = None, **options: Any) -> SymbolChannel:
-        """A simulated channel for this constellation. Fading takes the noise that training saw."""
+        """Make a simulated channel for this constellation, at an Es/N0 in dB. Fading takes training's noise."""
         options.setdefault("noise_deviation", float(self._weights["noise_deviation"]))
         return named_symbol_channel(name, self._trained.points, snr_db, seed, **options)
 
     def transmit(self, messages: Array) -> Array:
-        """complex64 `[n, symbols]` for whole numbers `[n]` below `config.messages`."""
+        """Map messages, integers `[n]` below `config.messages`, to their symbols, complex64 `[n, symbols]`."""
         messages = checked_messages(messages, self.config.messages)
         return namespace(messages).take(like(self._constellation, messages), messages, axis=0)
 
     def receive(self, symbols: Array) -> Array:
-        """The likeliest messages, int32 `[n]`, for complex `[n, symbols]`."""
+        """Decide the likeliest message, int32 `[n]`, for each row of `symbols`, complex `[n, symbols]`."""
         values, receiver = as_values(checked_symbols(symbols, self.config.symbols)), self._receiver
         if 0 < len(values) <= self._slab:
             return like(self._decide(receiver, self._engine, values), values)
         return self._gathered(values, lambda engine, rows: self._decide(receiver, engine, values[rows]))
 
     def probabilities(self, symbols: Array) -> Array:
-        """Each message's probability, float32 `[n, messages]`."""
+        """Give each message's probability, float32 `[n, messages]`, for `symbols`, complex `[n, symbols]`."""
         values, call = as_values(checked_symbols(symbols, self.config.symbols)), self._receiver.call
         xp = namespace(values)
         if not len(values):
@@ -118,7 +118,12 @@ class Autoencoder(StageModel[Config]):
         return stray_gain_db(self._trained, self.adaptation, to_numpy(values))
 
     def send(self, messages: Array, channel: AnyChannel | None = None) -> Array:
-        """The messages that arrive. `channel` is one of ours, or any function from symbols to symbols."""
+        """Transmit messages over a channel, and return those that arrive, int32 `[n]`.
+
+        Args:
+            messages: Integers `[n]` below `config.messages`.
+            channel: What `self.channel` made, any function from symbols to symbols, or `None`.
+        """
         if not self._built_in(channel):
             return self.receive(self._through(channel, self.transmit(messages)))
         assert isinstance(channel, SymbolChannel)

@@ -30,34 +30,59 @@ class Link(TextModel[Config]):
     config_type = Config
 
     def tokenize(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
-        """int32 `[frames, positions]` with BOS and EOS, and the text that each frame is part of."""
+        """Cut texts into frames of tokens.
+
+        Returns:
+            int32 `[frames, positions]` with BOS and EOS and 0 as padding, and `text_index`, int32 `[frames]`: the text
+            that each frame is part of.
+        """
         return framing.split(*encoded(self._tokenizer, texts), self.config.max_tokens)
 
     def detokenize(self, tokens: Array, text_index: Array | None = None) -> list[str]:
-        """The inverse of `tokenize`. With no `text_index`, each frame is one text."""
+        """Join frames of tokens into texts.
+
+        Args:
+            tokens: Integers `[frames, positions]`.
+            text_index: Integers `[frames]`, as `tokenize` gave them. With none, each frame is one text.
+        """
         index = None if text_index is None else to_numpy(as_array(text_index))
         return self._tokenizer.decode(*framing.join(to_numpy(in_vocabulary(tokens, self.config)), index))
 
     def transmit(self, texts: Iterable[str]) -> Frames:
-        """The frames for `texts`. Each has a mean energy of 1 a symbol."""
+        """Turn texts into frames of complex symbols. Each frame has a mean energy of 1 a symbol."""
         return self._transmit(*self.tokenize(texts))
 
     def transmit_tokens(self, ids: Array) -> Frames:
-        """The frames for integer `ids[frames, positions]`, with BOS and EOS and 0 as padding."""
+        """Turn tokens into frames of complex symbols.
+
+        Args:
+            ids: Integers `[frames, positions]`, with BOS and EOS, and 0 as padding at the end.
+        """
         return self._transmit(sendable(ids, self.config), None)
 
     def receive(self, frames: Frames, beam: int = 1, length_penalty: float = 0.0) -> list[str]:
-        """The texts in `frames`, by greedy search or, for `beam` above 1, beam search."""
+        """Decode frames into texts.
+
+        Args:
+            frames: Equalised symbols `[frames, symbols]` at the scale that they were sent at, and their lengths.
+            beam: The beam's width, from 1 to 32. A width of 1 is greedy search.
+            length_penalty: From 0 to 10. Hypotheses are ranked by log-probability over `tokens ** length_penalty`.
+        """
         return self.detokenize(self.receive_tokens(frames, beam, length_penalty), frames.text_index)
 
     def receive_tokens(self, frames: Frames, beam: int = 1, length_penalty: float = 0.0) -> Array:
-        """int32 `[frames, max_tokens]`, with BOS and EOS and 0 as padding."""
+        """Decode frames as `receive` does, into int32 `[frames, max_tokens]` with BOS, EOS and 0 as padding."""
         return self._receive(frames, Search(beam, length_penalty))
 
     def send(
         self, texts: Iterable[str], channel: AnyChannel | None = None, beam: int = 1, length_penalty: float = 0.0
     ) -> list[str]:
-        """The texts received when `texts` are sent over `channel`, or over none."""
+        """Transmit texts, carry them over a channel, and return what is received for each.
+
+        Args:
+            channel: A channel such as `AWGN(snr_db=6)`, any callable from `Frames` to `Frames`, or `None`.
+            beam, length_penalty: As for `receive`.
+        """
         return list(self.stream(at_once(texts), channel, beam, length_penalty))
 
     def stream(
@@ -89,7 +114,7 @@ class Link(TextModel[Config]):
     def send_tokens(
         self, ids: Array, channel: AnyChannel | None = None, beam: int = 1, length_penalty: float = 0.0
     ) -> Array:
-        """`send` from tokens to tokens, shaped as for `transmit_tokens` and `receive_tokens`."""
+        """Send as `send` does, from integers `[frames, positions]` to int32 `[frames, max_tokens]`."""
         return self._send(sendable(ids, self.config), channel, Search(beam, length_penalty), None)
 
     def _send(self, tokens: Array, channel: AnyChannel | None, search: Search, text_index: Array | None) -> Array:

@@ -39,7 +39,7 @@ class Sorter(SequenceModel[Config]):
             done += len(rows)
 
     def sort_digits(self, digits: Array) -> Array:
-        """int32 `[sequences, length]` for integers of that shape."""
+        """Sort each row of `digits`, integers `[sequences, length]`. The result is int32 of that shape."""
         digits, config = named_array("digits", digits), self.config
         xp = namespace(digits)
         if digits.ndim != 2 or digits.shape[1] != config.length or not xp.isdtype(digits.dtype, "integral"):
