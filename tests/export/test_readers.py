@@ -14,7 +14,8 @@ from export.models.deepsc.statedict import read_tensors
 from reference.models.deepsc.corpus import read_corpus
 from reference.models.translator.corpus import read_pairs
 from reference.training.settings import choose_settings
-from runtime import InputError, console
+from runtime import InputError
+from runtime.cli import program
 from runtime.text.corpus import read_vocabulary
 from tests.conftest import command
 
@@ -107,5 +108,5 @@ def test_recorded_text_stays_text(shipped, tmp_path):
 
 def test_running_out_of_memory_gets_one_message(capsys):
     with pytest.raises(SystemExit, match="2"):
-        console.run(Mock(side_effect=MemoryError))
+        program.run(Mock(side_effect=MemoryError))
     assert "out of memory" in capsys.readouterr().err

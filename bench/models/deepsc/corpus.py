@@ -15,7 +15,7 @@ from runtime.bundle.manifest import TOKENIZER
 from runtime.errors import InputError, LossyTextWarning
 from runtime.models.deepsc.config import Config
 from runtime.text import framing
-from runtime.text.corpus import MAX_CORPUS_BYTES, is_pickle, limited, read_pickled_ids
+from runtime.text.corpus import MAX_CORPUS_BYTES, cut_sentences, is_pickle, limited, read_pickled_ids
 from runtime.text.lines import read_lines
 from runtime.text.tokenizer import WordTokenizer
 from runtime.text.tokens import BOS, EOS, PAD
@@ -67,6 +67,7 @@ class _Reader:
         self._scored = 0
         self._tokens: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
+        self._counts: list[np.ndarray] = []
 
     def add_texts(self, texts: Sequence[str]) -> None:
         if isinstance(self._tokenizer, WordTokenizer) and (unknown := self._tokenizer.unknown_words(texts)):
@@ -85,6 +86,7 @@ class _Reader:
         tokens, text_index = framing.split(ids, counts, self.config.max_tokens)
         self._tokens.append(resized(tokens, self.config.max_tokens))
         self._frames.append(np.bincount(text_index))
+        self._counts.append(counts)
         blank = [PAD, BOS, EOS, (self.words or {}).get("", PAD)]
         self._scored += len(np.unique(text_index[~np.isin(tokens, blank).all(1)]))
 
@@ -92,6 +94,9 @@ class _Reader:
         if not self._scored:
             raise InputError(f"{path} holds no text" + (f" that {self._name} can carry." if self._tokens else "."))
         tokens = np.concatenate(self._tokens)
+        # A vocabulary of words comes of the public code, which never cuts a sentence.
+        if self.words is not None and (cut := cut_sentences(np.concatenate(self._counts), self.config.max_tokens)):
+            warnings.warn(f"For {self._name}, {cut}", stacklevel=2)
         if from_text and self.words is not None:
             lacking = np.count_nonzero(tokens >= self.config.vocabulary)
             warnings.warn(

@@ -64,6 +64,8 @@ def read_samples(path: Path, layout: Layout) -> np.ndarray:
     total = layout.end
     # With rows missing, only the very width tells them from columns, and one row from a stream.
     rows, columns = shape if len(shape) == 2 else (0, 0)
+    if layout.unlisted and min(rows, columns) > 1:
+        raise InputError(f"{path} has a row for each frame, but its layout has lost annotations. Put them back.")
     if rows <= frames and columns == width:
         return samples
     if rows == frames and columns > width and not samples[:, width:].any():

@@ -140,7 +140,7 @@ class Description:
         if open_ended := next((note for note in frames if note.count is None), None):
             raise InputError(f"{self.path}: the frame at sample {open_ended.start:,} has no core:sample_count.")
         # SigMF leaves the order open where annotations start at one sample, as empty frames do.
-        frames.sort(key=lambda note: (note.start, note.count, note.text_index))
+        frames.sort(key=lambda note: (note.start, note.count, note.number or 0, note.text_index))
         rows = [(note.start, note.count, note.text_index) for note in frames]
         unlisted = self._unlisted(frames)
         listed = {note.text_index for note in frames}

@@ -18,8 +18,9 @@ from bench.models.deepsc import sweep as deepsc
 from bench.sweep import Settings, run_sweep, study
 from bench.sweep.command import sweep as sweep_command
 from bench.workload import SAMPLES
-from runtime import Frames, InputError, Rayleigh, console
+from runtime import Frames, InputError, Rayleigh
 from runtime.channels.quantizer import Quantizer
+from runtime.cli import program
 from tests.conftest import ROOT, SHARED, command, made_once, open_link, random_frames
 from tests.public_format import plain_link
 
@@ -340,7 +341,7 @@ def test_the_manual(shipped, odd, pickled, embedder, tmp_path, monkeypatch, caps
     (tmp_path / "bundles/mine").symlink_to(odd)
     for name in ("test.txt", "train.txt"):
         (tmp_path / name).write_text("The vote.\n")
-    (app := console.application()).command()(sweep_command)
+    (app := program.application()).command()(sweep_command)
     commands = re.findall(r"^python -m bench sweep (?!.*--scheduler)(.*)", page, re.MULTILINE)
     for options in map(str.split, commands):
         app([*options, "--samples", "1", "--no-plots"], standalone_mode=False)
@@ -349,3 +350,9 @@ def test_the_manual(shipped, odd, pickled, embedder, tmp_path, monkeypatch, caps
     capsys.readouterr()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert "clip" in capsys.readouterr().out
+
+
+def test_a_sweep_notes_sentences_that_an_imported_model_cuts(odd, tmp_path):
+    (data := tmp_path / "a.pkl").write_bytes(pickle.dumps([[1, 5, 2], [1, *[6] * 15, 2]]))
+    with pytest.warns(UserWarning, match="1 of 2 sentences are cut"):
+        run_sweep(Settings(bundles=[odd], data=data, snr_db=[12], engine="onnx"))

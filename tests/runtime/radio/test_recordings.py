@@ -227,6 +227,7 @@ def mat(**changes):
         ("air", lambda data, meta: data.unlink(), "sigmf-data is missing"),
         ("air", lambda data, meta: shutil.rmtree(data.parent), "no recording"),
         ("air.npy", lambda data, meta: data.unlink(), "air.npy is missing"),
+        ("air.npy", lambda data, meta: edit(meta, lambda content: content["annotations"].pop(0)), "lost annotations"),
         ("air.npy", lambda data, meta: np.save(data, np.load(data).real), "symbols must be complex"),
         ("air.npy", lambda data, meta: np.save(data, np.load(data).T), r"symbols must have shape \[6, "),
         ("air.npy", lambda data, meta: np.save(data, np.load(data).ravel()), "symbols must have shape"),
