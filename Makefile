@@ -2,6 +2,8 @@ VERSION := $(shell cat .python-version)
 PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 RADIO := build/gnuradio
+COMPANION := build/companion
+CREATE := micromamba create --yes --quiet --override-channels --channel conda-forge
 
 # The version of the Python $(1), or nothing if it does not run.
 version_of = $(shell $(1) -c "import sys; print(*sys.version_info[:2], sep='.')" 2>/dev/null)
@@ -25,7 +27,8 @@ test-gpu: .venv/.dev-installed
 # The blocks against GNU Radio itself, in an environment of its own with no PyTorch.
 test-gnuradio: $(RADIO)/.installed .venv/.installed
 	$(BIN)/python -m export deepsc --out $(RADIO)/bundle
-	SEMLINK_GNURADIO_BUNDLE=$(RADIO)/bundle $(RADIO)/bin/python -m pytest --noconftest tests/runtime/adapters/test_gnuradio.py
+	SEMLINK_GNURADIO_BUNDLE=$(RADIO)/bundle SEMLINK_GRCC=$(COMPANION)/bin/grcc \
+		$(RADIO)/bin/python -m pytest --noconftest tests/runtime/adapters/test_gnuradio.py
 
 bench-pytest: .venv/.dev-installed
 	$(BIN)/python -m pytest tests/benchmarks
@@ -52,11 +55,12 @@ endif
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ .venv/.installed
 
+# Companion only compiles a flowgraph, and its builds may lag behind Python 3.12, so it has an environment apart.
 $(RADIO)/.installed: runtime/requirements.txt
 	@command -v micromamba >/dev/null || { echo "make test-gnuradio needs micromamba, to install GNU Radio from" \
 		"conda-forge. Install it and put it on the PATH. No other target needs it." >&2; exit 2; }
-	rm -rf $(RADIO)
-	micromamba create --yes --quiet --prefix "$(CURDIR)/$(RADIO)" --override-channels --channel conda-forge \
-		python=3.12 gnuradio-core=3.10 gnuradio-grc pip
+	rm -rf $(RADIO) $(COMPANION)
+	$(CREATE) --prefix "$(CURDIR)/$(RADIO)" python=3.12 gnuradio-core=3.10 pip
+	$(CREATE) --prefix "$(CURDIR)/$(COMPANION)" gnuradio-grc=3.10
 	$(RADIO)/bin/python -m pip install --quiet --requirement runtime/requirements.txt pytest
 	touch $@

@@ -13,7 +13,7 @@ from runtime.errors import InputError
 from runtime.io.files import parsing, refuse_lfs_pointer, require_size
 from runtime.text import framing
 from runtime.text.lines import read_lines
-from runtime.text.tokenizer import Tokenizer
+from runtime.text.tokenizer import Tokenizer, WordTokenizer
 from runtime.text.tokens import BOS, EOS, PAD
 
 MAX_CORPUS_BYTES = 256 << 20
@@ -119,6 +119,7 @@ def read_frames(path: Path, config: _Sizes, tokenizer: Tokenizer) -> np.ndarray:
     if not counts.any():
         raise InputError(f"{path} holds no text.")
     counts = counts[counts > 0]
-    if cut := cut_sentences(counts, config.max_tokens):
+    # A vocabulary of words comes of the public code, which never cuts a sentence.
+    if isinstance(tokenizer, WordTokenizer) and (cut := cut_sentences(counts, config.max_tokens)):
         warnings.warn(f"In {path}, {cut}", stacklevel=2)
     return framing.split(ids, counts, config.max_tokens)[0]

@@ -94,7 +94,6 @@ class _Reader:
         if not self._scored:
             raise InputError(f"{path} holds no text" + (f" that {self._name} can carry." if self._tokens else "."))
         tokens = np.concatenate(self._tokens)
-        # A vocabulary of words comes of the public code, which never cuts a sentence.
         if self.words is not None and (cut := cut_sentences(np.concatenate(self._counts), self.config.max_tokens)):
             warnings.warn(f"For {self._name}, {cut}", stacklevel=2)
         if from_text and self.words is not None:

@@ -148,7 +148,7 @@ def test_the_example_script_runs(monkeypatch, capsys):
 
 def test_companion_compiles_the_flowgraph_and_it_runs(tmp_path):
     environment = os.environ | {"GRC_BLOCKS_PATH": str(BLOCKS_PATH), "HOME": str(tmp_path)}
-    grcc = [sys.executable, Path(sys.executable).with_name("grcc"), "-o", tmp_path, ROOT / "examples/gnuradio_link.grc"]
+    grcc = [os.environ.get("SEMLINK_GRCC", "grcc"), "-o", tmp_path, ROOT / "examples/gnuradio_link.grc"]
     compiled = subprocess.run(grcc, env=environment, capture_output=True, text=True)
     assert compiled.returncode == 0, compiled.stdout + compiled.stderr
     graph = runpy.run_path(str(tmp_path / "deepsc_flowgraph.py"))["deepsc_flowgraph"](bundle=str(BUNDLE), snr_db=15)
