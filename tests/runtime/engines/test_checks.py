@@ -17,6 +17,7 @@ from runtime.bundle.manifest import GOLDEN
 from runtime.engines import registry
 from runtime.engines.base import EngineSpec
 from runtime.engines.checks import check_pipeline
+from runtime.engines.onnx.engine import runs_cpu_graphs
 from runtime.engines.staged import StagedPipeline
 from tests.conftest import RELEASED
 from tests.torch_backend import driver_engine
@@ -77,6 +78,7 @@ def test_the_sorters_export_compares_real_numbers():
     assert 0 < max(errors) < 0.02
 
 
+@pytest.mark.skipif(not runs_cpu_graphs(), reason="needs ONNX Runtime 1.32")
 def test_export_writes_no_graph_that_its_library_cannot_run(monkeypatch):
     network, traces = load_model(Bundle(RELEASED / "sorter")), {}
     assert list(checked_graphs(network, "fp32", traces)[0]) == ["decode", "decode_cpu"]
