@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runtime import console
 from runtime.errors import InputError
-from runtime.io.files import old_names, replace_file
+from runtime.io.files import draft_pattern, old_names, replace_file
 
 LEDGER = ".semlink-written"
 
@@ -40,8 +40,8 @@ class Outputs:
             if path.exists() and (writers[-1] != self._command if writers else not ours):
                 origin = f"from bench {writers[-1]}" if writers else f"that bench {self._command} has no record of"
                 raise InputError(f"{self.folder} holds a {name} {origin}. Move it away, or write to another place.")
-            for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.part"):
-                abandoned.unlink(missing_ok=True)  # what a kill left of `replace_file`
+            for abandoned in path.parent.glob(draft_pattern(glob.escape(path.name))):
+                abandoned.unlink(missing_ok=True)
 
     def write(self, name: str, content: bytes) -> None:
         """A file that cannot be shown to be this command's own, unchanged, is first moved to `NAME.old-N`."""

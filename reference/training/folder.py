@@ -10,11 +10,11 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from reference.bundle.record import CHECKPOINTS, LOSSES, PLOT, SETTINGS, Record, old_names
+from reference.bundle.record import CHECKPOINTS, LOSSES, PLOT, SETTINGS, Record
 from reference.training.log import Row, as_csv, as_plot
 from runtime.bundle.manifest import IDENTITY
 from runtime.errors import InputError
-from runtime.io.files import exists, replace_file
+from runtime.io.files import draft_pattern, exists, replace_file, replace_keeping
 
 SavedPhase = tuple[dict[str, Tensor], dict[str, Any]]
 
@@ -73,9 +73,8 @@ class Folder(Record):
     def _write(self, name: str, content: bytes, replacing: bytes | None = None) -> None:
         """A file that holds anything but this content, or what it is `replacing`, is not ours to lose."""
         path = self.path / name
-        if exists(path) and path.read_bytes() not in (content, replacing):
-            self._note(f"What {path} held before is now at {path.replace(next(old_names(path)))}.")
-        replace_file(path, content)
+        if kept := replace_keeping(path, content, replacing):
+            self._note(f"What {path} held before is now at {kept}.")
 
     def save(self, phase: str, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
         apart = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
@@ -94,7 +93,7 @@ class Folder(Record):
 
     def tidy(self) -> None:
         """Remove the files that a kill cut short and, once the bundle is written, the run's own checkpoints."""
-        for path in self.path.rglob(f".*.{'[0-9a-f]' * 8}.part"):
+        for path in self.path.rglob(draft_pattern("*")):
             path.unlink()
         if self.finished:
             own = self.settings().get(CHECKPOINTS, [])

@@ -10,6 +10,8 @@ from typing import IO
 
 from runtime.errors import InputError
 
+_DRAFT_TOKEN_BYTES = 4
+
 
 def exists(path: Path) -> bool:
     """Whether there is anything at `path`. Unlike `Path.exists`, it raises where it is not allowed to look."""
@@ -72,13 +74,26 @@ def old_names(path: Path) -> Iterator[Path]:
     return filterfalse(os.path.lexists, (path.with_name(f"{path.name}.old-{number}") for number in count(1)))
 
 
+def replace_keeping(path: Path, content: bytes, replacing: bytes | None = None) -> Path | None:
+    """Write a file. One there with neither this content nor what it is `replacing` is kept, at the returned path."""
+    foreign = exists(path) and path.read_bytes() not in (content, replacing)
+    kept = path.replace(next(old_names(path))) if foreign else None
+    replace_file(path, content)
+    return kept
+
+
+def draft_pattern(name_pattern: str) -> str:
+    """The glob for what a kill leaves of `replace_files`, for files whose names match this glob."""
+    return f".{name_pattern}.{'[0-9a-f]' * 2 * _DRAFT_TOKEN_BYTES}.part"
+
+
 def replace_file(path: Path, content: bytes) -> None:
     replace_files({path: content})
 
 
 def replace_files(contents: Mapping[Path, bytes]) -> None:
     """Write files that belong together. None is replaced until all are on the disk."""
-    drafts = {path: path.with_name(f".{path.name}.{secrets.token_hex(4)}.part") for path in contents}
+    drafts = {path: path.with_name(f".{path.name}.{secrets.token_hex(_DRAFT_TOKEN_BYTES)}.part") for path in contents}
     for path in contents:
         path.parent.mkdir(parents=True, exist_ok=True)
     try:

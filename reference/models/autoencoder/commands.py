@@ -13,7 +13,7 @@ from runtime import console
 from runtime.bundle import Bundle
 from runtime.cli import program
 from runtime.errors import InputError
-from runtime.io.files import old_names, replace_file
+from runtime.io.files import replace_keeping
 from runtime.models.autoencoder.measured import Measurement
 
 app = program.application()
@@ -21,10 +21,8 @@ app = program.application()
 
 def _save_plot(path: Path, content: bytes) -> None:
     """Nothing shows that a file with other content is ours and unchanged, so it is kept."""
-    if path.exists() and path.read_bytes() != content:
-        kept = path.replace(next(old_names(path)))
+    if kept := replace_keeping(path, content):
         console.note(f"What {path} held before is now at {kept}.")
-    replace_file(path, content)
 
 
 @app.command()

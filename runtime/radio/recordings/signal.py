@@ -28,14 +28,15 @@ def find_gain(frames: Frames, link: Transceiver) -> float:
     frames = _spread_over(frames, _GAIN_FRAMES, 3 * link.config.symbols_per_token)
     if not len(frames) or _is_quantized(frames):
         return 1.0
-    totals = _energies(frames).sum(1) / frames.lengths
+    received = _energies(frames)
+    totals = received.sum(1) / frames.lengths
     total = float(np.median(totals))
     if np.abs(totals - 1).max() < _ROUNDING:
         return 1.0
     if np.ptp(totals) < _ROUNDING * total and len(np.unique(frames.symbols, axis=0)) > 1:
         return math.sqrt(total)  # equal energies leave no room for noise
 
-    signal, quiet_symbols = _signal_energy(frames, link)
+    signal, quiet_symbols = _signal_energy(frames, received, totals, link)
 
     def margin(signal: float, noise: np.ndarray) -> float:
         """How far the estimate may be off, if the signal and each frame's noise have these energies."""
@@ -51,8 +52,10 @@ def find_gain(frames: Frames, link: Transceiver) -> float:
     return 1.0 if abs(10 * math.log10(signal)) < _LEAST_GAIN_DB else math.sqrt(signal)
 
 
-def _signal_energy(frames: Frames, link: Transceiver) -> tuple[float, int]:
+def _signal_energy(frames: Frames, received: np.ndarray, totals: np.ndarray, link: Transceiver) -> tuple[float, int]:
     """The received energy without the noise's, and how many quiet symbols of each frame it rests on.
+
+    `received` is each symbol's energy, and `totals` each frame's mean of it.
 
     A trained model spends almost no energy on BOS and EOS, so those symbols show the noise alone. Each frame's quiet
     symbols are compared with groups of as many loud ones. The noise's share of the difference is then symmetric
@@ -65,8 +68,6 @@ def _signal_energy(frames: Frames, link: Transceiver) -> tuple[float, int]:
     if not (count := int(quiet.sum())):
         return 0.0, 0
     quiet_sent = sent[:, quiet].mean()
-    received = _energies(frames)
-    totals = received.sum(1) / frames.lengths
     at_ends = np.take_along_axis(received, ends[:, quiet], axis=1).mean(1)
     if np.median(at_ends / totals) < quiet_sent + _WEAK_NOISE:  # too little for its tail to matter
         return min(np.median(totals - at_ends) / (1 - quiet_sent), np.median(totals)), count
